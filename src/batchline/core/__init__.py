@@ -1,0 +1,1 @@
+"""What every other package builds on: Field, Error, the Column interface, hashing and kernels."""

@@ -1,0 +1,67 @@
+"""Batch memory that is used again once nothing refers to it, since fresh pages cost more than filling them."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+SMALLEST_BYTES = 1 << 16  # below this, malloc recycles well enough
+IDLE_BYTES = 1 << 28
+IDLE_BLOCKS = 32
+ALIGNMENT = 64
+
+_Block = tuple[int, int, NDArray[np.uint8]]  # size, aligned address, memory
+_idle: deque[_Block] = deque(maxlen=IDLE_BLOCKS)
+
+
+class _Lease:
+    """The base of a lent array. Views and tensors keep it alive, which a finalizer on the array would miss."""
+
+    __slots__ = ("__array_interface__", "block", "idle")
+
+    def __init__(self, block: _Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.block, self.idle = block, _idle
+        self.__array_interface__ = {"data": (block[1], False), "shape": shape, "typestr": dtype.str, "version": 3}
+
+    def __del__(self) -> None:
+        # Garbage collection can run this anywhere, so it must take no lock.
+        self.idle.append(self.block)
+
+
+def empty(shape: Sequence[int | None], dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`, from recycled memory. Every axis must be known."""
+    sizes: tuple[int, ...] = tuple(shape)  # type: ignore[arg-type]
+    dtype = np.dtype(dtype)
+    size = math.prod(sizes) * dtype.itemsize
+    if not SMALLEST_BYTES <= size <= IDLE_BYTES or dtype.kind not in "biufc":
+        return np.empty(sizes, dtype)
+    return np.asarray(_Lease(_take_block(size), sizes, dtype))
+
+
+def release() -> None:
+    """Give idle memory back to the system."""
+    _idle.clear()
+
+
+def _take_block(needed: int) -> _Block:
+    step = 1 << (int(needed).bit_length() - 3)  # rounding up lets batches of varying size share blocks
+    size = -(-needed // step) * step
+    idle = list(_idle)
+    for block in reversed(idle):  # the latest is likeliest to be in the processor's cache
+        if size <= block[0] <= 2 * size and _claim(block):
+            return block
+    while idle and sum(block[0] for block in idle) + size > IDLE_BYTES:
+        _claim(idle.pop(0))
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return size, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, memory
+
+
+def _claim(block: _Block) -> bool:
+    try:
+        _idle.remove(block)
+    except (ValueError, IndexError):  # another thread was first
+        return False
+    return True

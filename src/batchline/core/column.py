@@ -1,0 +1,131 @@
+"""The one reading interface: rows and a random key a row go in, and a batch comes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchline.core import collate
+from batchline.core.errors import Error, RecordError
+from batchline.core.field import Field, Padding
+from batchline.core.hashing import digest
+from batchline.core.rows import Keys, Rows, Values, checked_row, checked_rows, fixed_keys
+
+FINGERPRINT_ROWS = 32
+SCAN_ROWS = 256
+
+
+class Located(NamedTuple):
+    """Where rows lie in memory, so that a kernel can read them without a copy first."""
+
+    addresses: NDArray[np.int64]  # of each row's first element
+    strides: tuple[int, ...]  # in bytes, for each axis of the field's shape
+    owner: object  # the addresses hold while this is alive
+
+
+class Piece(NamedTuple):
+    """The part of a batch that comes from one column behind the views."""
+
+    column: "Column"
+    rows: Rows
+    keys: Keys
+    slots: Rows | None  # the positions in the batch, or None for all of it
+
+
+class Column(ABC):
+    """One field of a dataset, read lazily. A subclass sets `field` and gives `__len__` and `read`."""
+
+    field: Field
+    inputs: tuple["Column", ...] = ()  # the columns that this one is computed from
+    draws = 0  # how many random steps this column itself takes
+    needs_whole_batches = False  # whether a row's value depends on the rest of its batch
+    origin: tuple[Callable[..., "Column"], tuple[Any, ...]] | None = None  # if set, pickles as this call
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        """The values of `rows`, which are in range, in any order, and may repeat or be none. Threads call it at once.
+
+        A dense field gives one C-contiguous array in native byte order; any other gives a list. The caller
+        owns the arrays and may write to them. A bad record raises `RecordError`, naming its file and number.
+        """
+
+    def locate(self, rows: Rows) -> Located | None:
+        """The rows' places in memory, if they are stored there in the field's own dtype."""
+        return None
+
+    def pieces(self, rows: Rows, keys: Keys) -> list[Piece]:
+        """Look through views that only remap rows, to reach stored pixels or encoded bytes."""
+        return [Piece(self, rows, keys, None)]
+
+    def leaves(self) -> list["Column"]:
+        """Every column that `pieces` can name."""
+        return [self]
+
+    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        """The size of each row's first axis. Columns that know it without decoding override this."""
+        if (fixed := self.field.shape[:1]) and fixed[0] is not None:
+            return np.full(len(rows), fixed[0])
+        parts = (slice(start, start + SCAN_ROWS) for start in range(0, len(rows), SCAN_ROWS))
+        return np.fromiter((len(value) for part in parts for value in self.read(rows[part], keys[part])), np.int64)
+
+    def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """The rows padded into one array, and their lengths."""
+        return collate.pad(self.read(rows, keys), self.field, padding)
+
+    def fingerprint(self) -> str:
+        """A cheap digest of the stored data that survives a move. Ops leave it as it is."""
+        if self.inputs:
+            parts = [column.fingerprint() for column in self.inputs]
+            return parts[0] if len(parts) == 1 else digest(*parts)
+        count = min(len(self), FINGERPRINT_ROWS)
+        return digest(len(self), *(self._value_or_none(k * len(self) // count) for k in range(count)))
+
+    def _value_or_none(self, row: int) -> object:
+        try:
+            return self[row]
+        except RecordError:
+            return None
+
+    def walk(self) -> Iterator["Column"]:
+        """This column and all that it is computed from."""
+        yield self
+        for column in self.inputs:
+            yield from column.walk()
+
+    def __getitem__(self, index: Any) -> Any:
+        """One value for a row number; a batch of values for a slice, row numbers or a mask."""
+        if isinstance(index, int | np.integer):
+            return self.read(checked_row(index, len(self)), fixed_keys(1))[0]
+        rows = checked_rows(index, len(self))
+        return self.read(rows, fixed_keys(len(rows)))
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), SCAN_ROWS):
+            yield from self[start : start + SCAN_ROWS]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise Error("A column is read from its source, so it cannot become an array without a copy.")
+        return np.asarray(collate.stack(self[:], self.field), dtype)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.origin or super().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"Column({len(self):,} rows of {self.field})"
+
+
+def merge_pieces(pieces: list[Piece], field: Field, read: Callable[[Piece], Values]) -> Values:
+    """Read each piece, and put the values back in the batch's order."""
+    if len(pieces) == 1 and pieces[0].slots is None:
+        return read(pieces[0])
+    merged = collate.blank(sum(len(piece.rows) for piece in pieces), field)
+    for piece in pieces:
+        assert piece.slots is not None
+        collate.scatter(merged, piece.slots, read(piece))
+    return merged

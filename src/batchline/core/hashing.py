@@ -1,0 +1,50 @@
+"""Stateless randomness and digests. Saved loader states rely on these values never changing."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The constants of the SplitMix64 generator.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+
+
+def mix(value: Any) -> Any:
+    """Scramble uint64 values one to one. Takes arrays here, and scalars inside kernels."""
+    value = (value ^ (value >> SHIFTS[0])) * MULTIPLIERS[0]
+    value = (value ^ (value >> SHIFTS[1])) * MULTIPLIERS[1]
+    return value ^ (value >> SHIFTS[2])
+
+
+def row_seed(key: Any, row: Any, salt: Any) -> Any:
+    """The uint64 seed of one random step (`salt`) on one visit (`key`) to one row. Arrays or kernel scalars."""
+    return mix(mix(key ^ salt) + row * GOLDEN)
+
+
+def row_seeds(rows: NDArray[np.int64], keys: NDArray[np.uint64], salt: int) -> NDArray[np.uint64]:
+    seeds: NDArray[np.uint64] = row_seed(keys, rows.view(np.uint64), np.uint64(salt))
+    return seeds
+
+
+def to_unit(bits: Any) -> Any:
+    """Map scrambled uint64 values to floats in [0, 1). Arrays or kernel scalars."""
+    return (bits >> np.uint64(11)) * 2.0**-53
+
+
+def digest(*parts: object) -> str:
+    """32 hex digits for bytes, arrays, and values whose repr is stable."""
+    state = hashlib.sha256()
+    for part in parts:
+        data = part.tobytes() if isinstance(part, np.ndarray | np.generic) else part
+        encoded = data if isinstance(data, bytes | memoryview) else repr(data).encode()
+        state.update(len(encoded).to_bytes(8, "little"))
+        state.update(encoded)
+    return state.hexdigest()[:32]
+
+
+def seed_of(*parts: object) -> int:
+    """A 63-bit seed. The parts are hashed together, so that seed 1 at epoch 0 is not seed 0 at epoch 1."""
+    return int(digest(*parts)[:16], 16) >> 1

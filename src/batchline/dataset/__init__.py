@@ -1,0 +1,1 @@
+"""The Dataset, and the views that remap its rows."""

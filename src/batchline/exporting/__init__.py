@@ -1,0 +1,1 @@
+"""Writes a Dataset out as files."""

@@ -1,0 +1,1 @@
+"""Thin fronts for frameworks, each imported only when it is used."""

@@ -1,0 +1,1 @@
+"""Transforms: declared as small values, checked when mapped, and fused where they can be."""

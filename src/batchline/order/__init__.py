@@ -1,0 +1,1 @@
+"""Pure functions from seed, epoch, step and rank to rows."""

@@ -1,0 +1,1 @@
+"""Describes a Dataset: summaries, pictures, checks and statistics."""

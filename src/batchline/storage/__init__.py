@@ -1,0 +1,1 @@
+"""Paths, archives, URLs and the cache, seen as bytes."""

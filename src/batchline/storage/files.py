@@ -1,0 +1,187 @@
+"""A File: bytes that can be read at any offset, wherever they really lie.
+
+Users' files are read and never mapped, because a mapped file that is cut short kills the process.
+"""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.errors import Error
+
+
+class Handle(NamedTuple):
+    descriptor: int
+    start: int  # where the File's first byte lies in the open file
+
+
+class File(ABC):
+    """Holds no descriptor between reads, so that a dataset can have any number of files."""
+
+    name: str  # for messages: the whole path or URL, through any archive
+    path: str  # for ids and splits: relative to the source, with slashes, less any compression suffix
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of bytes. Asking may unpack or fetch the file."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """A cache key that changes whenever the content may have."""
+
+    @abstractmethod
+    def opened(self) -> AbstractContextManager[Handle]:
+        """Open for `pread`. Raises if the source has changed by the time the block ends."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if the source has changed since it was first seen."""
+
+    def head(self, size: int) -> bytes:
+        """Up to `size` first bytes, without unpacking or fetching the rest."""
+        return self.read(0, min(size, self.size))
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        """Exactly `size` bytes, or all from `offset` on."""
+        size = self.size - offset if size is None else size
+        self._check_range(offset, size)
+        with self.opened() as (descriptor, start):
+            data = os.pread(descriptor, size, start + offset)
+        return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
+
+    def read_into(self, out: NDArray[np.uint8] | memoryview, offset: int) -> None:
+        """Fill `out`, a flat run of bytes."""
+        self._check_range(offset, len(out))
+        with self.opened() as handle:
+            self.fill(handle, out, offset)
+
+    def fill(self, handle: Handle, out: NDArray[np.uint8] | memoryview, offset: int) -> None:
+        """`read_into` for a file that is already open."""
+        done = 0
+        while done < len(out):
+            count = os.preadv(handle.descriptor, [out[done:]], handle.start + offset + done)  # type: ignore[list-item]
+            if not count:
+                raise self.changed()
+            done += count
+
+    def stream(self) -> BinaryIO:
+        """A seekable file object, for libraries."""
+        return io.BufferedReader(_Stream(self), 1 << 16)
+
+    def changed(self) -> Error:
+        return Error(f"{self.name} was changed, cut short or replaced while in use. Open the dataset again.")
+
+    def _check_range(self, offset: int, size: int) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise Error(
+                f"{self.name} is incomplete: it has {self.size:,} bytes, and its content goes on to byte "
+                f"{offset + size:,}. Download or copy it again."
+            )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class DiskFile(File):
+    """A plain file on a local or mounted disk."""
+
+    def __init__(self, location: str | os.PathLike[str], path: str | None = None) -> None:
+        self.name = self.location = os.path.abspath(location)
+        self.path = os.path.basename(self.location) if path is None else path
+        try:
+            self.stamp = _stamp(os.stat(self.location))
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+    @property
+    def identity(self) -> str:
+        return f"{self.location}:{self.stamp}"
+
+    @contextmanager
+    def opened(self) -> Iterator[Handle]:
+        try:
+            descriptor = os.open(self.location, os.O_RDONLY)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        try:
+            yield Handle(descriptor, 0)
+            if _stamp(os.fstat(descriptor)) != self.stamp:
+                raise self.changed()
+        finally:
+            os.close(descriptor)
+
+    def check(self) -> None:
+        try:
+            stamp = _stamp(os.stat(self.location))
+        except OSError as error:
+            raise self._unreadable(error) from error
+        if stamp != self.stamp:
+            raise self.changed()
+
+    def _unreadable(self, error: OSError) -> Error:
+        return Error(f"{self.name} cannot be read: {error.strerror}. Check that it is there and that you may read it.")
+
+
+class Slice(File):
+    """A run of another file's bytes, such as an archive's uncompressed member."""
+
+    def __init__(self, parent: File, offset: int, size: int, *, name: str, path: str) -> None:
+        parent._check_range(offset, size)
+        self.parent, self.offset, self._size, self.name, self.path = parent, offset, size, name, path
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    @property
+    def identity(self) -> str:
+        return f"{self.parent.identity}[{self.offset}+{self._size}]"
+
+    @contextmanager
+    def opened(self) -> Iterator[Handle]:
+        with self.parent.opened() as (descriptor, start):
+            yield Handle(descriptor, start + self.offset)
+
+    def check(self) -> None:
+        self.parent.check()
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self.file, self.position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.file.size)[whence]
+        if position < 0:
+            raise OSError(f"cannot seek before the start of {self.file.name}")
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        out = memoryview(buffer).cast("B")[: max(0, self.file.size - self.position)]
+        if out:
+            self.file.read_into(out, self.position)
+        self.position += len(out)
+        return len(out)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_size, status.st_mtime_ns, status.st_ino

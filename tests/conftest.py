@@ -1,0 +1,37 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+# Keep libraries from looking for cloud hosts.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", RAY_USAGE_STATS_ENABLED="0")
+# Each test has an empty cache of its own, but compiled kernels are shared.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".kernel_cache"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("BATCHLINE_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Real files from other tools, which are not part of the repository."""
+    folder = Path(os.environ.get("BATCHLINE_SAMPLES", ROOT.parent / "shared" / "samples"))
+    if not folder.is_dir():
+        pytest.skip("the third-party sample files are absent; BATCHLINE_SAMPLES names their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(samples):
+    return json.loads((samples / "EXPECTED.json").read_text())
