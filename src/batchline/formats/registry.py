@@ -1,0 +1,59 @@
+"""The known formats, by name. A format's module is imported only when it is needed."""
+
+import importlib
+from typing import cast
+
+from batchline.core.errors import Error, unknown_name
+from batchline.formats.base import Format
+
+# In sniffing order: formats with a magic number or checksum come before those that are told by their size or text.
+_MODULES = {
+    "idx": "idx",
+    "npy": "numpy_files",
+    "tfrecord": "tfrecord",
+    "recordio": "recordio",
+    "webdataset": "webdataset",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "svhn": "svhn",
+    "hdf5": "hdf5",
+    "cifar": "cifar",
+    "stl10": "stl10",
+    "table": "table",
+    "layout": "layout",
+    "folder": "folder",
+}
+_ALIASES = {"npz": "npy", "csv": "table", "tsv": "table", "jsonl": "table"}
+_NEVER_SNIFFED = ("layout", "folder")
+_registered: dict[str, Format] = {}
+
+
+def register_format(name: str, format: Format) -> None:
+    """Add a format: a module or object with `sniff` and `open`. It is tried before the built-in ones."""
+    if name in _MODULES or name in _ALIASES:
+        raise Error(f"{name!r} is a built-in format. Choose another name.")
+    for method in ("sniff", "open"):
+        if not callable(getattr(format, method, None)):
+            raise Error(f"The format {name!r} has no {method}(). A format needs sniff(file) and open(source).")
+    _registered[name] = format
+
+
+def names() -> list[str]:
+    return [*_registered, *_MODULES, *_ALIASES]
+
+
+def sniffing_order() -> list[str]:
+    return [*_registered, *(name for name in _MODULES if name not in _NEVER_SNIFFED)]
+
+
+def resolve(name: str) -> str:
+    """The format's main name."""
+    if name not in names():
+        raise unknown_name("format", name, names())
+    return _ALIASES.get(name, name)
+
+
+def get(name: str) -> Format:
+    if name in _registered:
+        return _registered[name]
+    return cast(Format, importlib.import_module(f"batchline.formats.{_MODULES[resolve(name)]}"))

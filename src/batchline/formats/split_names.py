@@ -1,0 +1,32 @@
+"""The words that name splits."""
+
+import re
+
+_SPELLINGS = {
+    "train": "train training",
+    "val": "val validation valid dev eval",
+    "test": "test testing t10k",
+    "extra": "extra",
+    "unlabeled": "unlabeled unlabelled unsupervised",
+}
+SPLITS = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
+WORD = re.compile(r"(t10k|[^\W\d_]+|\d+)")
+
+
+def canonical(name: str) -> str:
+    """The usual spelling of a split's name: "validation" gives "val". Other names stay as they are."""
+    return SPLITS.get(name.lower(), name)
+
+
+def split_in(name: str) -> str | None:
+    """The split that the last such word in a name stands for: "x_valid" gives "val", and "contest" None."""
+    return next((SPLITS[word] for word in reversed(words(name)) if word in SPLITS), None)
+
+
+def words(name: str) -> list[str]:
+    return WORD.findall(name.lower().replace("data_batch", "train"))  # CIFAR-10's word for it
+
+
+def in_order(splits: set[str]) -> list[str]:
+    """Train, val and test first, and the others by name."""
+    return [split for split in _SPELLINGS if split in splits] + sorted(splits - _SPELLINGS.keys())
