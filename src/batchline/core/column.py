@@ -77,6 +77,10 @@ class Column(ABC):
         """The rows padded into one array, and their lengths."""
         return collate.pad(self.read(rows, keys), self.field, padding)
 
+    def fixed_bytes(self) -> "Column | None":
+        """For a bytes field whose rows all have one size: the same rows as a dense uint8 column."""
+        return None
+
     def fingerprint(self) -> str:
         """A cheap digest of the stored data that survives a move. Ops leave it as it is."""
         if self.inputs:

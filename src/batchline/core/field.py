@@ -72,3 +72,16 @@ def class_field(classes: list[str] | None = None) -> Field:
 def looks_like_image(dtype: np.dtype[Any], shape: Shape) -> bool:
     """Whether rows that nothing else describes are taken for pictures."""
     return dtype == np.uint8 and (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)))
+
+
+def array_field(dtype: np.dtype[Any], shape: Shape) -> Field:
+    return Field("image" if looks_like_image(dtype, shape) else "array", dtype, shape)
+
+
+def image_field(dtype: np.dtype[Any], shape: Shape) -> Field:
+    """The field of values that were a picture: still one, if the shape allows it."""
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 2, 3, 4)):
+        return Field("image", dtype, shape)
+    if len(shape) == 3 and shape[0] in (1, 2, 3, 4):
+        return Field("image", dtype, shape, channels_first=True)
+    return Field("array", dtype, shape)

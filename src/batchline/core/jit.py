@@ -50,7 +50,9 @@ _IMPORTS = re.compile(r"^from (batchline[\w.]*) import", re.MULTILINE)
 _compiling = threading.RLock()
 # A fork in the middle of a compilation would leave the child with locks that nobody releases.
 os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit  # type: ignore[attr-defined]
+    before=_compiling.acquire,
+    after_in_parent=_compiling.release,
+    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
 )
 
 for _function in (hashing.mix, hashing.row_seed, hashing.to_unit):
@@ -99,7 +101,9 @@ class Kernel(Generic[P, R]):
 
     def _build(self, folder: Path | None) -> Callable[P, R]:
         hints = get_type_hints(self.function, include_extras=True)
-        signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return")
+        signature = tuple(
+            _SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return"
+        )
         dispatcher: Any = numba.njit(**_OPTIONS, **self.options)(self.function)
         if folder is not None:
             config: Any = numba.config

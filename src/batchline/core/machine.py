@@ -1,10 +1,12 @@
-"""What this process may use: its cache folder and its share of the processors."""
+"""What this process may use: its cache folder, and its share of the processors and memory."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 
 
@@ -19,7 +21,7 @@ def cache_root() -> Path:
 def usable_cores(local_ranks: int | None = None) -> int:
     """The processors left by affinity and the cgroup quota, divided among the ranks on this machine."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    machine = min([os.cpu_count() or allowed, *cgroup_quotas()])
+    machine = min([os.cpu_count() or allowed, *_cpu_quotas()])
     # A launcher that pins each rank to its own cores has already done the dividing.
     return max(1, min(allowed, machine // (local_ranks or launched_local_ranks())))
 
@@ -32,17 +34,28 @@ def launched_local_ranks() -> int:
     return 1
 
 
-def cgroup_quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> Iterator[int]:
-    """The quota, in whole processors, of this process's cgroup and of each above it."""
-    for line in _text(membership).splitlines():
+def usable_memory() -> int:
+    """The machine's memory in bytes, or the cgroup's limit if that is lower."""
+    limits = (_text(folder / name).strip() for folder in _cgroups() for name in ("memory.max", "memory.limit_in_bytes"))
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    for folder in _cgroups():
+        quota = (
+            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+        )
+        match quota.split():
+            case [allowed, period] if allowed.isdigit():
+                yield math.ceil(int(allowed) / int(period))
+
+
+def _cgroups() -> Iterator[Path]:
+    """The folders of this process's control groups, version 1 or 2, and of those above them."""
+    for line in _text(CGROUP_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = root / controllers / level
-            version_1 = f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
-            match (_text(folder / "cpu.max") or version_1).split():
-                case [quota, period] if quota.isdigit():
-                    yield math.ceil(int(quota) / int(period))
+        yield from (CGROUP_ROOT / controllers / level for level in (own, *own.parents))
 
 
 def _text(path: Path) -> str:

@@ -1,0 +1,88 @@
+"""Columns whose values come from users' code, so that their field is learnt from examples."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core import buffers
+from batchline.core.collate import MisfitError
+from batchline.core.column import Column
+from batchline.core.errors import Error
+from batchline.core.field import BYTES, TEXT, Field, array_field
+from batchline.core.rows import Keys, Rows, Values
+
+
+class Probed(Column):
+    """Holds every row to the field that the examples showed, so that nothing is cut or rounded to fit."""
+
+    @abstractmethod
+    def values(self, rows: Rows, keys: Keys) -> Sequence[Any] | NDArray[Any]:
+        """The rows' values, as the user's code gives them."""
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        field = self.field
+        values = self.values(rows, keys) if len(rows) else []
+        if isinstance(values, np.ndarray) and values.dtype == field.dtype and values.shape[1:] == field.shape:
+            return values.copy() if field.is_numeric else values.tolist()
+        if not field.is_numeric:
+            return [_as_string(value, field, slot) for slot, value in enumerate(values)]
+        arrays = [_as_array(value, field, slot) for slot, value in enumerate(values)]
+        if not field.is_dense:
+            return [array.copy() for array in arrays]
+        batch = buffers.empty((len(arrays), *field.shape), field.dtype)
+        for slot, array in enumerate(arrays):
+            batch[slot] = array
+        return batch
+
+
+def field_of(examples: Sequence[Any]) -> Field:
+    """The field that holds all of `examples`."""
+    if all(isinstance(example, str) for example in examples):
+        return TEXT
+    if all(isinstance(example, bytes) for example in examples):
+        return BYTES
+    arrays = [_numeric(example, slot) for slot, example in enumerate(examples)]
+    if len({array.ndim for array in arrays}) > 1:
+        raise Error(f"the rows have different numbers of axes: {sorted({array.ndim for array in arrays})}.")
+    axes = zip(*{array.shape for array in arrays}, strict=True)
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+    # An empty list says nothing about the type of the others.
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    return array_field(np.result_type(*dtypes).newbyteorder("="), shape)
+
+
+def _numeric(value: Any, slot: int) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except ValueError:  # nested lists of unequal lengths
+        array = np.array(None)
+    if array.dtype.kind not in "biufc":
+        raise MisfitError(f"a value must be a number, an array, str or bytes like the others, not {value!r:.80}.", slot)
+    return array
+
+
+def _as_string(value: Any, field: Field, slot: int) -> str | bytes:
+    wanted = str if field.kind == "text" else bytes
+    if not isinstance(value, wanted):
+        raise MisfitError(f"the first row gave {field.kind}, and this one gives {value!r:.80}.", slot)
+    return wanted(value)  # type: ignore[arg-type]
+
+
+def _as_array(value: Any, field: Field, slot: int) -> NDArray[Any]:
+    array = _numeric(value, slot)
+    if array.ndim != len(field.shape) or (field.is_dense and array.shape != field.shape):
+        raise MisfitError(
+            f"the first row gave the shape {field.shape}, and this one gives {array.shape}. "
+            "Give every row one shape or, if only the first axis varies, add bl.Pad() as the next op.",
+            slot,
+        )
+    if array.dtype == field.dtype:
+        return array
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(field.dtype)
+    if not np.array_equal(converted, array, equal_nan=True):
+        raise MisfitError(f"the first row gave {field.dtype}, which cannot hold this one's {array.dtype} values.", slot)
+    return converted

@@ -1,0 +1,221 @@
+"""Several datasets as one: end to end, side by side, or paired by a key."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.column import SCAN_ROWS, Column
+from batchline.core.errors import Error, listed, unknown_name
+from batchline.core.field import Field
+from batchline.core.hashing import digest, row_seeds, seed_of
+from batchline.core.rows import Keys, Rows, fixed_keys
+from batchline.dataset.dataset import Dataset
+from batchline.dataset.views import Concat, Take, View
+
+How = Literal["exact", "inner"]
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The rows of each dataset in turn. Classes are merged by name."""
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise Error("bl.concat takes a list of datasets, as in bl.concat([a, b]).")
+    for number, part in enumerate(parts):
+        if set(part.columns) != set(parts[0].columns):
+            raise Error(
+                f"Dataset {number} has the fields {listed(part.columns)}, and dataset 0 has "
+                f"{listed(parts[0].columns)}. Make them agree with select or rename."
+            )
+    columns = {name: _concat_field(name, [part[name] for part in parts]) for name in parts[0].columns}
+    return Dataset(columns, ids=Concat([part.ids for part in parts]))
+
+
+def _concat_field(name: str, columns: list[Column]) -> Column:
+    fields = [column.field for column in columns]
+    first = fields[0]
+    for field in fields:
+        if _essence(field) != _essence(first):
+            raise Error(
+                f"The field {name!r} is {first} in one dataset and {field} in another. Make them agree first, "
+                "with ops such as Cast, Grayscale or Resample, or with classes=[...] in bl.open."
+            )
+    if any(field.classes != first.classes for field in fields):
+        classes = _merged_classes([field.classes or [] for field in fields])
+        columns = [_Renumbered(column, classes) for column in columns]
+    return Concat(columns)
+
+
+def _essence(field: Field) -> tuple[object, ...]:
+    """What must agree between the parts of a column."""
+    return field.kind, field.dtype, len(field.shape), field.rate, field.channels_first, field.padding, not field.classes
+
+
+def _merged_classes(lists: list[list[str]]) -> list[str]:
+    names = {name for classes in lists for name in classes}
+    if all(classes == [str(number) for number in range(len(classes))] for classes in lists):
+        return max(lists, key=len)  # integer names keep their numbers
+    return sorted(names)
+
+
+class _Renumbered(Column):
+    def __init__(self, column: Column, classes: list[str]) -> None:
+        self.inputs, self.field = (column,), column.field.replace(classes=classes)
+        numbers = {name: number for number, name in enumerate(classes)}
+        self.numbers = np.array([*(numbers[name] for name in column.field.classes or ()), -1])  # -1 is "no label"
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def read(self, rows: Rows, keys: Keys) -> Rows:
+        return self.numbers[self.inputs[0].read(rows, keys)]
+
+
+def join(a: Dataset, b: Dataset, on: str | None = None, *, how: How = "exact") -> Dataset:
+    """The fields of both, with rows matched one to one on the field `on`, or on `ids`. Rows keep the order of `a`.
+
+    A key on one side only raises, unless `how="inner"`, which leaves its row out.
+    """
+    match = _Match(a, b, on, how)
+    for side, keys in (("first", match.left), ("second", match.right)):
+        if len(repeated := np.flatnonzero(np.bincount(keys)[keys] > 1)):
+            rows = np.flatnonzero(keys == keys[repeated[0]])
+            raise Error(
+                f"Rows {rows[0]} and {rows[1]} of the {side} dataset share the {match.what} "
+                f"{match.names[keys[rows[0]]]!r}, and bl.join matches one to one. To draw among them, use bl.pair."
+            )
+    partners = match.first_with_key(match.keys)
+    return match.combined({name: Take(b[name], partners) for name in match.added_fields()})
+
+
+def pair(a: Dataset, b: Dataset, on: str = "label", *, redraw: bool = True, how: How = "exact") -> Dataset:
+    """Each row of `a` with a row of `b` that has the same value of `on`, drawn anew each epoch unless `redraw=False`.
+
+    A key on one side only raises, unless `how="inner"`, which leaves its rows out.
+    """
+    match = _Match(a, b, on, how)
+    added = match.added_fields()
+    draw = _Draw(match, seed_of("pair", sorted(added)), redraw)
+    return match.combined({name: _Partners(b[name], draw) for name in added})
+
+
+class _Match:
+    """Both sides' keys, numbered alike."""
+
+    def __init__(self, a: Dataset, b: Dataset, on: str | None, how: How) -> None:
+        if how not in ("exact", "inner"):
+            raise unknown_name("value of how,", how, ["exact", "inner"])
+        self.a, self.b, self.on, self.what = a, b, on, on or "id"
+        left, right = (a.ids, b.ids) if on is None else (a[on], b[on])
+        self._check_comparable(left, right)
+        numbers: dict[Any, int] = {}
+        self.left, self.right = _numbered(left, numbers), _numbered(right, numbers)
+        self.names = list(numbers)
+        self.counts = np.bincount(self.right, minlength=len(numbers))
+        self.starts = self.counts.cumsum() - self.counts
+        self.right_by_key = np.argsort(self.right, kind="stable")
+        matched = self.counts[self.left] > 0
+        if how == "exact":
+            self._refuse_unmatched("first", self.left, matched)
+            self._refuse_unmatched("second", self.right, np.isin(self.right, self.left))
+        self.kept = a if matched.all() else a[matched]
+        self.keys = self.left[matched]
+
+    def _check_comparable(self, left: Column, right: Column) -> None:
+        if any(column.field.shape or any(part.draws for part in column.walk()) for column in (left, right)):
+            raise Error(f"Rows cannot be matched on {self.what!r}: a key must be one fixed number or text a row.")
+        if (left.field.classes is None) != (right.field.classes is None):
+            raise Error(
+                f"{self.what!r} has class names in only one of the datasets, so its numbers may mean different things. "
+                "Name the other's classes too, with bl.open(..., classes=[...])."
+            )
+        if left.field.is_numeric != right.field.is_numeric:
+            raise Error(f"{self.what!r} is {left.field} in one dataset and {right.field} in the other. Convert one.")
+
+    def _refuse_unmatched(self, side: str, keys: Rows, matched: NDArray[np.bool_]) -> None:
+        if len(rows := np.flatnonzero(~matched)):
+            names = listed([self.names[key] for key in dict.fromkeys(keys[rows].tolist())], most=5)
+            raise Error(
+                f"Row {rows[0]} of the {side} dataset has no match in the other ({len(rows):,} rows in all, with the "
+                f'{self.what} {names}). Add what is missing, or pass how="inner" to leave such rows out.'
+            )
+
+    def first_with_key(self, keys: Rows) -> Rows:
+        return self.right_by_key[self.starts[keys]]
+
+    def added_fields(self) -> list[str]:
+        """The fields that only `b` has. Any other must agree whichever partner a row gets."""
+        for name in self.b.columns.keys() & self.a.columns.keys() - {self.on}:
+            column, own = self.b[name], self.first_with_key(self.right)
+            varied = np.flatnonzero(own != np.arange(len(own)))
+            for one, other in [
+                (self.kept[name], Take(column, self.first_with_key(self.keys))),
+                (Take(column, varied), Take(column, own[varied])),
+            ]:
+                if (row := _first_difference(one, other)) is not None:
+                    raise Error(
+                        f"Both datasets have a field {name!r}, and they disagree at row {row}. "
+                        f'Rename one, as in b.rename({name}="other_{name}"), or leave it out with select.'
+                    )
+        return [name for name in self.b.columns if name not in self.a.columns]
+
+    def combined(self, added: dict[str, Column]) -> Dataset:
+        return Dataset(self.kept.columns | added, ids=self.kept.ids)
+
+
+def _named(column: Column, rows: slice) -> list[Any]:
+    """Values to compare: class names where there are any."""
+    values = column[rows]
+    values = values.tolist() if isinstance(values, np.ndarray) and values.ndim == 1 else list(values)
+    names = dict(enumerate(column.field.classes or ()))
+    return [names.get(value, value) for value in values] if names else values
+
+
+def _numbered(column: Column, numbers: dict[Any, int]) -> Rows:
+    step = 1 << 16
+    values = (value for start in range(0, len(column), step) for value in _named(column, slice(start, start + step)))
+    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64, len(column))
+
+
+def _first_difference(one: Column, other: Column) -> int | None:
+    for start in range(0, len(one), SCAN_ROWS):
+        rows = slice(start, start + SCAN_ROWS)
+        for row, (x, y) in enumerate(zip(_named(one, rows), _named(other, rows), strict=True), start):
+            if not (np.array_equal(x, y) if isinstance(x, np.ndarray) or isinstance(y, np.ndarray) else x == y):
+                return row
+    return None
+
+
+class _Draw:
+    """Picks each row's partner from its random key, so that all of the partner's fields agree."""
+
+    def __init__(self, match: _Match, salt: int, redraw: bool) -> None:
+        self.keys, self.starts, self.counts, self.candidates = (
+            match.keys,
+            match.starts,
+            match.counts,
+            match.right_by_key,
+        )
+        self.salt, self.redraw = salt, redraw
+
+    def __call__(self, rows: Rows, keys: Keys) -> tuple[Rows, Keys]:
+        seeds = row_seeds(rows, keys, self.salt)
+        choices = seeds if self.redraw else row_seeds(rows, fixed_keys(len(rows)), self.salt)
+        groups = self.keys[rows]
+        return self.candidates[self.starts[groups] + (choices >> 1).view(np.int64) % self.counts[groups]], seeds
+
+
+class _Partners(View):
+    def __init__(self, column: Column, draw: _Draw) -> None:
+        super().__init__(column)
+        self.draw, self.draws = draw, int(draw.redraw)
+
+    def __len__(self) -> int:
+        return len(self.draw.keys)
+
+    def remap(self, rows: Rows, keys: Keys) -> tuple[Rows, Keys]:
+        return self.draw(rows, keys)
+
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint(), self.draw.keys, self.draw.candidates, self.draw.redraw)

@@ -1,0 +1,102 @@
+"""Columns from the arrays, lists and other containers that users pass to `Dataset`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.column import Column
+from batchline.core.errors import Error
+from batchline.core.field import TEXT, Field, array_field, class_field
+from batchline.core.hashing import digest
+from batchline.core.memory import ArrayColumn
+from batchline.core.probed import Probed, field_of
+from batchline.core.rows import Keys, Rows
+from batchline.core.scope import stage
+
+PROBES = 4
+
+
+def as_column(name: str, source: Any) -> Column:
+    if isinstance(source, Column):
+        return source
+    try:
+        column = _column_over(source)
+    except Error as error:
+        raise Error(f"The field {name!r} cannot be used: {error}") from error
+    if name == "label" and column.field.dtype.kind in "iu" and not column.field.shape:
+        column.field = class_field()
+    return column
+
+
+def _column_over(source: Any) -> Column:
+    is_container = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if not is_container or isinstance(source, str | bytes | Mapping) or getattr(source, "shape", None) == ():
+        raise Error(f"it must be an array, or anything else with a length and [i], not {source!r:.80}.")
+    if hasattr(source, "chunks") and isinstance(getattr(source, "dtype", None), np.dtype):
+        return StoredArray(source)
+    if hasattr(source, "__array__"):
+        array = np.asarray(source)
+        if array.dtype.kind in "biufc":
+            return ArrayColumn(array, array_field(array.dtype.newbyteorder("="), array.shape[1:]))
+        source = array.tolist()
+    if not len(source):
+        return ArrayColumn(np.empty(0))
+    if isinstance(source, list | tuple | range):
+        if all(isinstance(value, int | float | np.number) for value in source):
+            return _column_over(np.array(source)) if np.array(source).dtype != object else Items(source, source)
+        return Items(source, source)
+    return Items(source, _probe(source))
+
+
+def _probe(source: Sequence[Any]) -> list[Any]:
+    examples = [source[0]]
+    for row in sorted({k * (len(source) - 1) // (PROBES - 1) for k in range(PROBES)} - {0}):
+        with suppress(Exception):  # a bad row is reported when it is read
+            examples.append(source[row])
+    return examples
+
+
+class Items(Probed):
+    """Anything with a length and `[i]`, read a row at a time."""
+
+    def __init__(self, source: Sequence[Any], examples: Sequence[Any]) -> None:
+        self.source, self.count, self.field = source, len(source), field_of(examples)
+        sample = examples[:: max(1, len(examples) // 1024)]
+        self.digest = digest(self.count, *(np.asarray(example) for example in sample))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def values(self, rows: Rows, keys: Keys) -> list[Any]:
+        with stage("read"):
+            return [self.source[row] for row in rows.tolist()]
+
+    def fingerprint(self) -> str:
+        return self.digest
+
+
+class StoredArray(Probed):
+    """An h5py dataset or the like, which stays on disk and takes rows only once each and in order."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.field: Field = TEXT
+        if source.dtype.kind in "biufc":
+            self.field = array_field(source.dtype.newbyteorder("="), tuple(source.shape[1:]))
+        elif source.dtype.kind == "S" or (source.dtype.metadata or {}).get("vlen") in (str, bytes):
+            self.source = source.asstr("utf-8")
+        else:
+            self.field = field_of(_probe(source)).replace(shape=(None,))
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def values(self, rows: Rows, keys: Keys) -> NDArray[Any]:
+        distinct, order = np.unique(rows, return_inverse=True)
+        is_run = distinct[-1] - distinct[0] + 1 == len(distinct)
+        with stage("read"):
+            values: NDArray[Any] = np.asarray(self.source[slice(distinct[0], distinct[-1] + 1) if is_run else distinct])
+        return values[order]

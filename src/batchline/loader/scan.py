@@ -1,0 +1,40 @@
+"""One pass over a dataset on all cores, for export and the reports."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from time import perf_counter
+from typing import TypeVar
+
+import numpy as np
+
+from batchline.core.machine import usable_cores
+from batchline.core.progress import progress
+from batchline.core.rows import Rows
+from batchline.dataset.dataset import Dataset
+from batchline.loader.prefetch import Prefetcher
+
+T = TypeVar("T")
+
+TASK_SECONDS = 0.01  # long enough to hide the hand-off, and short enough to bound a task's memory
+MOST_ROWS = 8192
+
+
+def scan(ds: Dataset, work: Callable[[Rows], T], *, description: str) -> Iterator[T]:
+    """Yield `work(rows)` for successive runs of rows, in order. The runs' lengths follow the work's speed."""
+
+    def timed(rows: Rows) -> tuple[T, int, float]:
+        start = perf_counter()
+        return work(rows), len(rows), perf_counter() - start
+
+    start, size = 0, 1
+    prefetcher: Prefetcher[tuple[T, int, float]] = Prefetcher(usable_cores())
+    with progress(description, len(ds)) as advance, closing(prefetcher):
+        while start < len(ds) or prefetcher.pending:
+            while start < len(ds) and len(prefetcher.pending) < 2 * prefetcher.threads:
+                prefetcher.submit(functools.partial(timed, np.arange(start, min(start + size, len(ds)))))
+                start += size
+            result, count, seconds = prefetcher.take()
+            size = max(1, min(4 * count, MOST_ROWS, round(count * TASK_SECONDS / max(seconds, 1e-9))))
+            advance(count)
+            yield result
