@@ -1,0 +1,163 @@
+"""Reading many ranges of many files into one buffer."""
+
+import os
+import resource
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core import buffers
+from batchline.core.errors import Error
+from batchline.core.hashing import digest
+from batchline.core.rows import Rows
+from batchline.core.scope import stage
+from batchline.storage.blobs import Blobs
+from batchline.storage.files import File
+
+GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
+FEW_READS = 4
+WORTH_IMPORTING_NUMBA = 128  # reads of one file in one batch
+
+
+class Fetched(NamedTuple):
+    """Range `i` is `buffer[starts[i] : starts[i] + sizes[i]]`."""
+
+    buffer: NDArray[np.uint8]
+    starts: Rows
+
+
+class _Reads(NamedTuple):
+    """The reads of one file, and where each goes in the buffer."""
+
+    file: File
+    offsets: Rows
+    sizes: Rows
+    starts: Rows
+
+
+class RangeReader:
+    """Reads ranges of `files`, holding one file open at a time. Threads may share it."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.files = files
+        self.is_cold = True  # whether the last batch had to wait for the disk
+
+    def read(self, numbers: NDArray[Any], offsets: NDArray[Any], sizes: NDArray[Any]) -> Fetched:
+        """Read `sizes[i]` bytes at `offsets[i]` of `files[numbers[i]]`, in any order, for every `i`."""
+        with stage("read"):
+            if not len(numbers):
+                return Fetched(np.empty(0, np.uint8), np.empty(0, np.int64))
+            if len(numbers) == 1:
+                return self._read_one(self.files[int(numbers[0])], int(offsets[0]), int(sizes[0]))
+            offsets, sizes = offsets.astype(np.int64, copy=False), sizes.astype(np.int64, copy=False)
+            heads, spans, starts = _join_neighbours(numbers, offsets, sizes)
+            plan = list(self._by_file(numbers[heads], offsets[heads], spans, starts[heads]))
+            if (offsets | sizes).min() < 0:
+                raise Error(f"The index of {plan[0].file.name} holds a negative offset or size, so it is damaged.")
+            buffer = buffers.empty((int(starts[-1] + sizes[-1]),), np.uint8)
+            blocks = _blocks_read()
+            if self.is_cold and len(spans) > FEW_READS:
+                _announce(plan)
+            for reads in plan:
+                _read_file(reads, buffer)
+            self.is_cold = _blocks_read() > blocks
+            return Fetched(buffer, starts)
+
+    @staticmethod
+    def _read_one(file: File, offset: int, size: int) -> Fetched:
+        file._check_range(offset, size)
+        buffer = buffers.empty((size,), np.uint8)
+        file.read_into(buffer, offset)
+        return Fetched(buffer, np.zeros(1, np.int64))
+
+    def _by_file(self, numbers: NDArray[Any], offsets: Rows, sizes: Rows, starts: Rows) -> Iterator[_Reads]:
+        firsts = [0]
+        if len(self.files) > 1:
+            order = numbers.argsort(kind="stable")
+            numbers, offsets, sizes, starts = numbers[order], offsets[order], sizes[order], starts[order]
+            firsts += (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
+        ends = np.maximum.reduceat((offsets + sizes).view(np.uint64), firsts).tolist()  # unsigned, as a sum may wrap
+        for (first, stop), end in zip(pairwise([*firsts, len(numbers)]), ends, strict=True):
+            file = self.files[int(numbers[first])]
+            file._check_range(0, end)
+            yield _Reads(file, offsets[first:stop], sizes[first:stop], starts[first:stop])
+
+
+def _join_neighbours(numbers: NDArray[Any], offsets: Rows, sizes: Rows) -> tuple[slice | Rows, Rows, Rows]:
+    """The range that begins each read, the size of each read, and each range's place in the buffer."""
+    gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
+    joined = gaps.view(np.uint64) <= GAP_BYTES  # unsigned, so that a step back counts as far
+    if not joined.any():
+        return slice(None), sizes, sizes.cumsum() - sizes
+    joined &= numbers[1:] == numbers[:-1]
+    room = sizes.copy()
+    room[:-1] += gaps * joined
+    heads = np.flatnonzero(np.concatenate(([True], ~joined)))
+    return heads, np.add.reduceat(room, heads), room.cumsum() - room
+
+
+def _read_file(reads: _Reads, buffer: NDArray[np.uint8]) -> None:
+    file, offsets, sizes, starts = reads
+    with file.opened() as handle:
+        done = 0
+        if len(sizes) >= (FEW_READS if "numba" in sys.modules else WORTH_IMPORTING_NUMBA):
+            from batchline.storage.ranges_kernel import read_all
+
+            done = read_all(*handle, np.ascontiguousarray(offsets), np.ascontiguousarray(sizes), starts, buffer)
+        view = buffer.data
+        for offset, size, start in zip(*(part[done:].tolist() for part in (offsets, sizes, starts)), strict=True):
+            try:
+                file.fill(handle, view[start : start + size], offset)
+            except OSError as error:
+                raise Error(f"{file.name} cannot be read at byte {offset:,}: {error.strerror}. Check its disk.") from error
+
+
+def _announce(plan: list[_Reads]) -> None:
+    """Tell the system of every read first, so that the disk works on all at once. It slows cached reads."""
+    if sys.platform == "linux":
+        for file, offsets, sizes, _ in plan:
+            with file.opened() as (descriptor, start):
+                for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+                    if size:  # zero would mean the rest of the file
+                        os.posix_fadvise(descriptor, start + offset, size, os.POSIX_FADV_WILLNEED)
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
+
+
+class RangeBlobs(Blobs):
+    """Row `i` is `sizes[i]` bytes at `offsets[i]` of `files[file_numbers[i]]`. The arrays hold integers of any width."""
+
+    def __init__(
+        self, files: Sequence[File], file_numbers: NDArray[Any], offsets: NDArray[Any], sizes: NDArray[Any]
+    ) -> None:
+        self.files, self.file_numbers, self.offsets, self.sizes = files, file_numbers, offsets, sizes
+        self.reader = RangeReader(files)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def fetch(self, rows: Rows) -> list[memoryview]:
+        return self._first_bytes(rows, self.sizes[rows])
+
+    def heads(self, rows: Rows, size: int) -> list[memoryview]:
+        return self._first_bytes(rows, np.minimum(self.sizes[rows], np.int64(size)))
+
+    def _first_bytes(self, rows: Rows, sizes: NDArray[Any]) -> list[memoryview]:
+        buffer, starts = self.reader.read(self.file_numbers[rows], self.offsets[rows], sizes)
+        view = buffer.data
+        return [view[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+
+    def where(self, row: int) -> str:
+        number = self.file_numbers[row]
+        return f"{self.files[int(number)].name}, record {np.count_nonzero(self.file_numbers[:row] == number)}"
+
+    @cached_property
+    def identity(self) -> str:
+        return digest([file.identity for file in self.files], self.file_numbers, self.offsets, self.sizes)
