@@ -1,0 +1,135 @@
+"""Decoding through Pillow, whatever its global switches are set to."""
+
+import importlib
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchline.codecs.image_pixels import UPRIGHT, Orientation, Pixels, UndecodableError, damaged, exif_orientation
+from batchline.storage.blobs import Buffer
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
+
+# `Image.open` would try every plugin, some of which start other programs, and apply its own pixel limit.
+_PLUGINS = {
+    ".avif": "Avif",
+    ".bmp": "Bmp",
+    ".gif": "Gif",
+    ".jp2": "Jpeg2K",
+    ".jpg": "Jpeg",
+    ".pbm": "Ppm",
+    ".pgm": "Ppm",
+    ".png": "Png",
+    ".ppm": "Ppm",
+    ".tif": "Tiff",
+    ".webp": "WebP",
+}
+_PILLOW_MODES = {"rgb": "RGB", "gray": "L", "rgba": "RGBA"}
+
+
+class PillowPicture:
+    def __init__(self, data: Buffer, suffix: str, orientation: Orientation | None = None) -> None:
+        self.data, self.suffix = data, suffix
+        with _strictly():
+            self.unread: ImageFile | None = _image_class(suffix)(io.BytesIO(data))
+        self.orientation = orientation or _orientation(self.unread)
+        self.size = self.orientation.upright_size(self.unread.size[::-1])
+
+    def decode(self, mode: str) -> Pixels:
+        image, self.unread = self.unread, None  # or a batch would hold the pixels of all its rows
+        with _strictly():
+            image = image or _image_class(self.suffix)(io.BytesIO(self.data))
+            if self.suffix == ".tif":
+                _allocate_tiff(image)
+            image.load()
+            pixels = self.orientation.upright(_pixels(image, mode))
+        if pixels.shape[:2] != self.size:
+            raise damaged("its size is not the one in its header")
+        return pixels
+
+
+def converted(pixels: Pixels, mode: str) -> Pixels:
+    """Grey or colour uint8 pixels in another mode."""
+    from PIL import Image
+
+    return _pixels(Image.fromarray(pixels), mode)
+
+
+def _pixels(image: "Image", mode: str) -> Pixels:
+    if mode == "native":
+        return _native(image)
+    if image.mode.startswith(("I", "F")):
+        return converted(_eight_bits(_native(image)), mode)
+    if image.mode == "P" and image.has_transparency_data:
+        image = image.convert("RGBA")  # Pillow warns on the direct route
+    return np.array(image if image.mode == _PILLOW_MODES[mode] else image.convert(_PILLOW_MODES[mode]))
+
+
+def _native(image: "Image") -> Pixels:
+    pixels = np.asarray(image.convert("L") if image.mode == "1" else image)
+    is_widened = image.format == "PPM" and image.mode == "I"
+    return pixels.astype(np.uint16 if is_widened else pixels.dtype.newbyteorder("="))
+
+
+def _eight_bits(pixels: Pixels) -> Pixels:
+    if pixels.dtype != np.uint16:
+        raise UndecodableError(
+            f'holds {pixels.dtype} values, which have no agreed scale. Read them with bl.Decode(mode="native").'
+        )
+    return ((pixels + np.uint32(128)) // 257).astype(np.uint8)
+
+
+def _orientation(image: "ImageFile") -> Orientation:
+    # TIFF has no such entry: Pillow turns it upright itself.
+    return exif_orientation(image.info["exif"]) if isinstance(image.info.get("exif"), bytes) else UPRIGHT
+
+
+def _allocate_tiff(image: Any) -> None:
+    """Left to allocate the pixels itself, the TIFF plugin consults `Image.MAX_IMAGE_PIXELS`."""
+    from PIL import Image
+    from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH
+
+    image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
+
+
+@cache
+def _image_class(suffix: str) -> type["ImageFile"]:
+    name = _PLUGINS[suffix]
+    found: type[ImageFile] = getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
+    return found
+
+
+class _TrueElsewhere(threading.local):
+    """Stands in for a switch that the program turned on: it stays on, except in a thread that is decoding here."""
+
+    is_decoding = False
+
+    def __bool__(self) -> bool:
+        return not self.is_decoding
+
+
+_true_elsewhere = _TrueElsewhere()
+
+
+@contextmanager
+def _strictly() -> Iterator[None]:
+    from PIL import ImageFile
+
+    if ImageFile.LOAD_TRUNCATED_IMAGES:
+        ImageFile.LOAD_TRUNCATED_IMAGES = _true_elsewhere  # type: ignore[assignment]
+    _true_elsewhere.is_decoding = True
+    try:
+        yield
+    except (UndecodableError, MemoryError):
+        raise
+    except Exception as error:  # plugins fail on bad bytes with nearly every built-in exception
+        raise damaged(error) from error
+    finally:
+        _true_elsewhere.is_decoding = False

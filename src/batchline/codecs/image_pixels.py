@@ -1,0 +1,106 @@
+"""What all image decoders share: their interface, their failures and EXIF orientation."""
+
+import struct
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.storage.blobs import Buffer
+
+Pixels = NDArray[Any]
+Size = tuple[int, int]  # height, width
+Box = tuple[int, int, int, int]  # top, left, bottom, right; the last two lie just outside
+
+ORIENTATION_TAG = 0x0112
+
+
+class Region(NamedTuple):
+    """Part of a picture, and where in the picture its first pixel lies."""
+
+    pixels: Pixels
+    top: int
+    left: int
+
+
+class Picture(Protocol):
+    """A file whose header has been read."""
+
+    size: Size  # when upright
+
+    def decode(self, mode: str) -> Pixels: ...
+
+
+class UndecodableError(Exception):
+    """The message is a sentence that lacks only its subject, the file's name."""
+
+
+def damaged(cause: object) -> UndecodableError:
+    return UndecodableError(f"is damaged or cut short ({cause}). Download or copy it again, or remove it.")
+
+
+class Orientation(NamedTuple):
+    """What makes stored pixels upright: the flips, and then the transpose."""
+
+    flips_rows: bool = False
+    flips_columns: bool = False
+    transposes: bool = False
+
+    def upright_size(self, stored: Size) -> Size:
+        return (stored[1], stored[0]) if self.transposes else stored
+
+    def upright(self, pixels: Pixels) -> Pixels:
+        if not any(self):
+            return pixels
+        # NumPy moves a pixel several times faster as one item than channel by channel.
+        items = pixels.reshape(len(pixels), -1).view(f"V{pixels[0, 0].nbytes}")
+        items = items[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1]
+        items = (items.T if self.transposes else items).copy()
+        return items.view(pixels.dtype).reshape(*items.shape, *pixels.shape[2:])
+
+    def stored_box(self, upright: Box, stored: Size) -> Box:
+        return self._flipped(self._transposed(upright), stored)
+
+    def upright_box(self, box: Box, stored: Size) -> Box:
+        return self._transposed(self._flipped(box, stored))
+
+    def _transposed(self, box: Box) -> Box:
+        top, left, bottom, right = box
+        return (left, top, right, bottom) if self.transposes else box
+
+    def _flipped(self, box: Box, size: Size) -> Box:
+        top, left, bottom, right = box
+        if self.flips_rows:
+            top, bottom = size[0] - bottom, size[0] - top
+        if self.flips_columns:
+            left, right = size[1] - right, size[1] - left
+        return top, left, bottom, right
+
+
+UPRIGHT = Orientation()
+_ORIENTATIONS = {
+    2: Orientation(flips_columns=True),
+    3: Orientation(flips_rows=True, flips_columns=True),
+    4: Orientation(flips_rows=True),
+    5: Orientation(transposes=True),
+    6: Orientation(flips_rows=True, transposes=True),
+    7: Orientation(flips_rows=True, flips_columns=True, transposes=True),
+    8: Orientation(flips_columns=True, transposes=True),
+}
+
+
+def exif_orientation(exif: Buffer) -> Orientation:
+    """Like viewers, this takes a picture with unreadable EXIF data for upright."""
+    tiff = exif[6:] if exif[:6] == b"Exif\0\0" else exif
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == ORIENTATION_TAG:
+                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
+                return _ORIENTATIONS.get(value, UPRIGHT)
+    except struct.error:
+        pass
+    return UPRIGHT

@@ -1,0 +1,77 @@
+"""Whole JPEG files: their headers, and strict decoding by libjpeg-turbo."""
+
+import re
+import struct
+
+from batchline.codecs.image_pillow import PillowPicture, converted
+from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.core import buffers
+from batchline.storage.blobs import Buffer
+
+BASELINE, EXTENDED = 0xC0, 0xC1  # the frames that are sequential and Huffman-coded
+HUFFMAN_TABLES, FIRST_RESTART, END, SCAN, RESTART_INTERVAL, EXIF = 0xC4, 0xD0, 0xD9, 0xDA, 0xDD, 0xE1
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN_TABLES, 0xC8, 0xCC}
+_SEGMENT_MARKERS = frozenset(range(0xFFC0, 0xFFFF)) - frozenset(range(0xFFD0, 0xFFDA))
+
+_segment = struct.Struct(">HH").unpack_from  # marker, length
+_frame = struct.Struct(">HHB").unpack_from  # height, width, components
+
+# libjpeg's complaints that mean lost pixels, which Pillow would fill in without a word.
+_LOSSES = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
+MALLOC_RECYCLES_PIXELS = 1 << 18
+
+
+class Jpeg:
+    __slots__ = ("components", "data", "is_sequential", "orientation", "size", "stored_size")
+
+    def __init__(self, data: Buffer) -> None:
+        self.data = data
+        frame, orientation, at = 0, None, 2
+        try:
+            while True:
+                marker, length = _segment(data, at)
+                if marker not in _SEGMENT_MARKERS:  # padding or stray bytes
+                    at += 1
+                    continue
+                marker &= 0xFF
+                if marker == SCAN:
+                    break
+                if marker in _FRAMES:
+                    frame = at
+                elif marker == EXIF and data[at + 4 : at + 10] == b"Exif\0\0":
+                    orientation = orientation or exif_orientation(data[at + 4 : at + 2 + length])
+                at += 2 + length
+            height, width, self.components = _frame(data, frame + 5)
+        except struct.error:
+            raise damaged("it ends inside its header") from None
+        if not frame:
+            raise damaged("its header gives no size")
+        self.is_sequential = data[frame + 1] in (BASELINE, EXTENDED)
+        self.orientation = orientation or UPRIGHT
+        self.stored_size = height, width
+        self.size = self.orientation.upright_size(self.stored_size)
+
+    def decode(self, mode: str) -> Pixels:
+        if self.components in (1, 3):
+            try:
+                return self.decode_part(self.data, *self.stored_size, mode)
+            except ValueError as error:
+                if _LOSSES.search(str(error)):
+                    raise damaged(error) from error
+        return PillowPicture(self.data, ".jpg", self.orientation).decode(mode)
+
+    def decode_part(self, data: Buffer | Pixels, height: int, width: int, mode: str) -> Pixels:
+        """Decode this file, or one cut from it, upright. Raises ValueError at libjpeg's first complaint."""
+        import simplejpeg
+
+        is_gray = self.components == 1 and mode in ("gray", "native")
+        space = "GRAY" if is_gray else "RGBA" if mode == "rgba" else "RGB"
+        memory = buffers.empty((height * width * 4,), "u1") if height * width > MALLOC_RECYCLES_PIXELS else None
+        pixels: Pixels = simplejpeg.decode_jpeg(data, space, buffer=memory)
+        if pixels.shape[:2] != (height, width):
+            raise ValueError("libjpeg reads another size from the header")
+        if is_gray:
+            pixels = pixels.reshape(height, width)
+        elif mode == "gray":
+            pixels = converted(pixels, mode)
+        return self.orientation.upright(pixels)
