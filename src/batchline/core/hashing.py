@@ -29,6 +29,12 @@ def row_seeds(rows: NDArray[np.int64], keys: NDArray[np.uint64], salt: int) -> N
     return seeds
 
 
+def noise(count: int, salt: int) -> NDArray[np.uint64]:
+    """`count` distinct random values, fixed by the salt."""
+    values: NDArray[np.uint64] = row_seed(np.zeros(1, np.uint64), np.arange(count, dtype=np.uint64), np.uint64(salt))
+    return values
+
+
 def to_unit(bits: Any) -> Any:
     """Map scrambled uint64 values to floats in [0, 1). Arrays or kernel scalars."""
     return (bits >> np.uint64(11)) * 2.0**-53

@@ -1,5 +1,7 @@
 """Columns from the arrays, lists and other containers that users pass to `Dataset`."""
 
+import os
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +19,10 @@ from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 
 PROBES = 4
+
+# Users' containers often share a file position, so they are entered by one thread at a time.
+_reading = threading.RLock()
+os.register_at_fork(after_in_child=_reading._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def as_column(name: str, source: Any) -> Column:
@@ -71,7 +77,7 @@ class Items(Probed):
         return self.count
 
     def values(self, rows: Rows, keys: Keys) -> list[Any]:
-        with stage("read"):
+        with _reading, stage("read"):
             return [self.source[row] for row in rows.tolist()]
 
     def fingerprint(self) -> str:

@@ -6,11 +6,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchline.core.errors import Error, whole_number
-from batchline.core.hashing import row_seeds, seed_of, to_unit
-from batchline.core.rows import Rows, fixed_keys
+from batchline.core.hashing import noise, seed_of, to_unit
+from batchline.core.rows import Rows
 
 
 def split_rows(count: int, shares: Mapping[str, float], seed: int, strata: Any, groups: Any) -> dict[str, Rows]:
@@ -19,7 +18,7 @@ def split_rows(count: int, shares: Mapping[str, float], seed: int, strata: Any, 
     salt = seed_of("split", whole_number("seed", seed))
     group_of_row = np.arange(count) if groups is None else _codes("group", groups, count)
     sizes = np.bincount(group_of_row)
-    line = np.argsort(_noise(len(sizes), salt), kind="stable")
+    line = np.argsort(noise(len(sizes), salt), kind="stable")
     if strata is not None:
         stratum_of_group = np.empty(len(sizes), np.int64)
         stratum_of_group[group_of_row] = _codes("stratify", strata, count)
@@ -56,13 +55,9 @@ def _codes(argument: str, values: Any, count: int) -> Rows:
     return np.unique(array, return_inverse=True)[1]
 
 
-def _noise(count: int, salt: int) -> NDArray[np.uint64]:
-    return row_seeds(np.arange(count), fixed_keys(count), salt)
-
-
 def _interleave(strata: Rows, salt: int) -> Rows:
     """An order in which every stretch holds each stratum in proportion."""
     sizes = np.bincount(strata)
     ranks = np.empty(len(strata))
     ranks[np.argsort(strata, kind="stable")] = np.arange(len(strata)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return np.argsort((ranks + to_unit(_noise(len(sizes), salt))[strata]) / sizes[strata], kind="stable")
+    return np.argsort((ranks + to_unit(noise(len(sizes), salt))[strata]) / sizes[strata], kind="stable")

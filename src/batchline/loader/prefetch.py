@@ -13,19 +13,18 @@ T = TypeVar("T")
 
 
 class Task(Generic[T]):
-    __slots__ = ("done", "error", "result", "work")
+    __slots__ = ("cancelled", "done", "error", "result", "work")
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self.work: Callable[[], T] | None = work
+        self.work, self.cancelled = work, False
         self.error: BaseException | None = None
         self.done = threading.Lock()
         self.done.acquire()
 
     def run(self) -> None:
-        work, self.work = self.work, None
         try:
-            if work is not None:
-                self.result = work()
+            if not self.cancelled:
+                self.result = self.work()
         except BaseException as error:
             self.error = error
         finally:
@@ -36,24 +35,20 @@ class Prefetcher(Generic[T]):
     """The caller bounds the read-ahead, by how many tasks it submits before it takes one."""
 
     def __init__(self, threads: int) -> None:
-        self.threads, self.pid = threads, os.getpid()
+        self.threads = threads
         self.pending: deque[Task[T]] = deque()
         self._queue: SimpleQueue[Task[T] | None] = SimpleQueue()
         self._workers: list[threading.Thread] = []
         _open.add(self)
 
     def submit(self, work: Callable[[], T]) -> None:
-        task = Task(work)
-        self.pending.append(task)
+        self.pending.append(task := Task(work))
         self._queue.put(task)
-        if len(self._workers) < min(self.threads, len(self.pending)):
-            # Daemons, because Python waits for other threads before it runs the exit hook that stops them.
-            worker = threading.Thread(target=_serve, args=(self._queue,), name="batchline", daemon=True)
-            self._workers.append(worker)
-            worker.start()
+        self._hire()
 
     def take(self) -> T:
         """The oldest task's result, or its exception."""
+        self._hire()
         task = self.pending[0]
         with task.done:
             self.pending.popleft()
@@ -61,25 +56,29 @@ class Prefetcher(Generic[T]):
             raise task.error
         return task.result
 
-    def cancel(self) -> None:
-        """Forget all tasks; those that have started run to their end."""
-        while self.pending:
-            self.pending.pop().work = None
-
-    def rest(self, *, wait: bool = True) -> None:
-        """End the threads once the submitted tasks are done. The next `submit` starts new ones."""
-        workers, self._workers = self._workers, []
-        queue, self._queue = self._queue, SimpleQueue()
-        for _ in workers:
-            queue.put(None)
-        if wait and self.pid == os.getpid():
-            for worker in workers:
-                if worker is not threading.current_thread():  # garbage collection can close us from a worker
-                    worker.join()
-
     def close(self) -> None:
-        self.cancel()
-        self.rest()
+        """Drop the tasks that have not started, and wait for the threads to end."""
+        while self.pending:
+            self.pending.pop().cancelled = True
+        for _ in self._workers:
+            self._queue.put(None)
+        while self._workers:
+            # Garbage collection can close an abandoned iterator from one of its own workers.
+            if (worker := self._workers.pop()) is not threading.current_thread() and worker.is_alive():
+                worker.join()
+
+    def _hire(self) -> None:
+        while len(self._workers) < min(self.threads, len(self.pending)):
+            # Daemons, because Python waits for other threads before it runs the exit hook that stops them.
+            self._workers.append(threading.Thread(target=_serve, args=(self._queue,), name="batchline", daemon=True))
+            self._workers[-1].start()
+
+    def _start_over(self) -> None:
+        """A forked child has none of the threads, so it queues the tasks again for new ones."""
+        self._workers, self._queue = [], SimpleQueue()
+        self.pending = deque(Task(task.work) for task in self.pending)
+        for task in self.pending:
+            self._queue.put(task)
 
 
 def _serve(queue: SimpleQueue[Task[Any] | None]) -> None:
@@ -95,3 +94,11 @@ _open: weakref.WeakSet[Prefetcher[Any]] = weakref.WeakSet()
 def _close_all() -> None:
     for prefetcher in list(_open):
         prefetcher.close()
+
+
+def _start_all_over() -> None:
+    for prefetcher in list(_open):
+        prefetcher._start_over()
+
+
+os.register_at_fork(after_in_child=_start_all_over)

@@ -1,0 +1,89 @@
+"""Sharing an epoch's steps out to threads: how many to a task, and how far ahead."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from time import perf_counter
+from typing import Any
+
+from batchline.loader.batches import Made
+from batchline.loader.prefetch import Prefetcher
+from batchline.order.epoch import Steps
+
+TASK_SECONDS = 0.002  # several times the cost of a hand-off
+TASK_BYTES = 4 << 20  # so that the tasks in flight stay in the processor's cache
+AHEAD_BYTES = 1 << 30
+
+
+class Feed:
+    """Learns the cost of a step as it goes, and keeps the Loader's statistics."""
+
+    def __init__(self) -> None:
+        self.threads = 0
+        self.steps_per_task, self.task_bytes = 1, 0
+        self.wait_seconds = 0.0
+        self.stages: Counter[str] = Counter()
+
+    def run(self, make: Callable[[Steps], Made], blocks: Iterator[Steps], count: int) -> Generator[Made, None, None]:
+        """Make `count` steps, in order."""
+        tasks = self._tasks(blocks)
+        # The first step ever shows what steps cost, and an epoch that is one task is not worth a thread.
+        while count and (not self.threads or not self.task_bytes or count <= self.steps_per_task):
+            made = self._waited(functools.partial(make, next(tasks)))
+            count -= len(made.batches)
+            yield made
+        if not count:
+            return
+        prefetcher: Prefetcher[Made] = Prefetcher(self.threads)
+        with closing(prefetcher):
+            self._top_up(prefetcher, make, tasks)
+            while prefetcher.pending:
+                made = self._waited(prefetcher.take)
+                self._top_up(prefetcher, make, tasks)
+                yield made
+
+    def _tasks(self, blocks: Iterator[Steps]) -> Iterator[Steps]:
+        for block in blocks:
+            start = 0
+            while start < len(block.rows):
+                stop = start + self.steps_per_task
+                yield block.part(start, stop)
+                start = stop
+
+    def _top_up(self, prefetcher: Prefetcher[Made], make: Callable[[Steps], Made], tasks: Iterator[Steps]) -> None:
+        ahead = max(1, min(self.threads + 2, AHEAD_BYTES // self.task_bytes))
+        while len(prefetcher.pending) < ahead and (steps := next(tasks, None)) is not None:
+            prefetcher.submit(functools.partial(make, steps))
+
+    def _waited(self, get: Callable[[], Made]) -> Made:
+        start = perf_counter()
+        made = get()
+        self.wait_seconds += perf_counter() - start
+        for name, seconds in made.stages.items():
+            self.stages[name] += seconds  # type: ignore[assignment]
+        self.task_bytes = max(made.size, 1)
+        room = min(TASK_SECONDS / made.seconds, TASK_BYTES / self.task_bytes)
+        self.steps_per_task = max(1, int(len(made.batches) * room))
+        return made
+
+    def report(self) -> dict[str, Any]:
+        stages = dict(self.stages.most_common())
+        bottleneck = next(iter(stages), None)
+        return {
+            "threads": self.threads,
+            "wait_seconds": self.wait_seconds,
+            "stages": stages,
+            "bottleneck": bottleneck,
+            "advice": ADVICE.get(bottleneck.split()[0]) if bottleneck else None,
+        }
+
+
+ADVICE = {
+    "read": "Reading takes longest. Try a local disk, more threads on a network disk, or ds.cache() before random ops.",
+    "decode": "Decoding takes longest. Try more cores, smaller files, or ds.cache() after a Resize.",
+    "op": "An op takes longest. Try more cores, shrinking the data first, or ds.cache() before the first random op.",
+    "python": "A Python callable takes longest. While it holds the GIL it gains nothing from threads and stalls the "
+    "training loop. Try a built-in op, bl.Apply(fn, batched=True), or bl.Apply(fn, pure=True) and ds.cache().",
+    "batching": "Gathering and stacking take longest, so the rows themselves are cheap. Try larger batches.",
+}

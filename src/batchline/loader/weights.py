@@ -1,0 +1,37 @@
+"""The Loader's `weights`, as one checked number a row."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.errors import Error, listed
+from batchline.dataset.dataset import Dataset
+
+
+def row_weights(ds: Dataset, weights: Any) -> NDArray[np.float64] | None:
+    if weights is None or not len(ds):
+        return None
+    if isinstance(weights, str) and weights == "balanced":
+        return _balanced(ds)
+    array = np.asarray(weights)
+    if array.dtype.kind not in "biuf" or array.shape != (len(ds),):
+        raise Error(f'weights must be "balanced" or one number for each of the {len(ds):,} rows, not {weights!r:.80}.')
+    if len(bad := np.flatnonzero(~np.isfinite(array) | (array < 0))):
+        raise Error(f"The weight of row {bad[0]} is {array[bad[0]]}. Weights must be finite, and 0 or more.")
+    if not array.any():
+        raise Error("All weights are 0, so no row can be drawn.")
+    scaled: NDArray[np.float64] = array.astype(np.float64) / array.max()  # so that the sum cannot overflow
+    return scaled
+
+
+def _balanced(ds: Dataset) -> NDArray[np.float64]:
+    names = [name for name, field in ds.fields.items() if field.kind == "class" and not field.shape]
+    if "label" not in names and len(names) != 1:
+        raise Error(
+            f'weights="balanced" needs one class field, or one named "label", and there are {listed(names) or "none"}. '
+            "Set it before OneHot, or pass one number a row."
+        )
+    labels = np.asarray(ds["label" if "label" in names else names[0]])
+    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return 1 / counts[codes]

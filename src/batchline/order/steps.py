@@ -1,0 +1,54 @@
+"""Cutting an epoch's places into steps, and each step among the ranks."""
+
+import itertools
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from batchline.core.errors import Error
+from batchline.core.rows import Rows
+
+Last = Literal["keep", "pad", "discard", "roll_over"]
+
+
+class Shard(NamedTuple):
+    rank: int
+    world_size: int
+
+
+class Run(NamedTuple):
+    """Consecutive steps of one size, which counts the places of all ranks."""
+
+    start: int
+    size: int
+    steps: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size * self.steps
+
+    def places(self, shard: Shard) -> Rows:
+        """One rank's places, a line for each step."""
+        each, spare = divmod(self.size, shard.world_size)
+        first = self.start + shard.rank * each + min(shard.rank, spare)
+        return np.arange(self.steps)[:, None] * self.size + np.arange(first, first + each + (shard.rank < spare))
+
+
+def cut(start: int, count: int, batch_size: int, world_size: int, last: Last) -> list[Run]:
+    """The steps from place `start` of an epoch of `count` rows. Padding takes the places from `count` on."""
+    size = batch_size * world_size
+    full, tail = divmod(count - start, size)
+    if tail and last == "pad":
+        full += 1
+    ending = [tail] if tail and last == "keep" else []
+    if ending and tail < world_size:  # some rank would get nothing, so share the last full step's rows
+        if not full or size + tail < 2 * world_size:
+            raise Error(
+                f"{count - start:,} rows cannot be dealt to {world_size} ranks in batches of up to {batch_size} so "
+                'that all take the same steps and no batch is empty. Use last="pad", which fills up and masks.'
+            )
+        full, half = full - 1, (size + tail) // 2
+        ending = [size + tail - half, half]
+    starts = itertools.accumulate(ending, initial=start + full * size)
+    runs = [Run(start, size, full), *(Run(at, rows, 1) for at, rows in zip(starts, ending, strict=False))]
+    return [run for run in runs if run.steps]
