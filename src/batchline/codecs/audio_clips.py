@@ -1,5 +1,6 @@
 """Audio rows that carry their own sample rates, and the check that a batch has only one."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -87,6 +88,8 @@ def check_waveform(column: Column) -> None:
     field = column.field
     if field.kind not in ("audio", "array") or len(field.shape) not in (1, 2):
         raise Error("it takes audio, of shape (frames,) or (frames, channels).")
+    if field.kind == "array" and field.shape[0] and field.shape[0] < (channel_count(field.shape) or math.inf):
+        raise Error("it takes (frames, channels), and these look like (channels, frames). Transpose them first.")
     if field.dtype.kind != "f":
         raise Error("it takes floats in [-1, 1]. Scale integer samples first, as in lambda x: x / np.float32(32768).")
 
@@ -108,8 +111,9 @@ def _piece_clips(piece: Piece) -> Iterable[Clip]:
     column, rows, keys, _ = piece
     if isinstance(column, ClipColumn):
         return column.clips(rows, keys)
-    values = zip(column.read(rows, keys), rows.tolist(), strict=True)
-    return [Clip(value, column.field.rate or 0, partial("Row {}".format, row)) for value, row in values]
+    values = (value[:, 0] if value.shape[1:] == (1,) else value for value in column.read(rows, keys))
+    names = (partial("Row {}".format, row) for row in rows.tolist())
+    return [Clip(value, column.field.rate or 0, name) for value, name in zip(values, names, strict=True)]
 
 
 def read_headers(column: Column, rows: Rows, keys: Keys) -> Headers:
@@ -142,7 +146,7 @@ def read_audio(column: Column, rows: Rows, keys: Keys) -> Values:
 
 def uniform_clips(column: Column, rows: Rows, keys: Keys, *, alone: bool = False) -> Iterator[Clip]:
     """The rows, each checked against the rate and channels of the column's field."""
-    rate, rest = column.field.rate, column.field.shape[1:]
+    rate, rest = column.field.rate, () if column.field.shape[1:] == (1,) else column.field.shape[1:]
     for clip in read_clips(column, rows, keys):
         if clip.rate != (rate or 0) and not (alone and rate is None):
             raise _mixed_rates(column, clip)

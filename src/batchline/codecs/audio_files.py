@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.audio_mp3 import id3_size, is_mp3, states_length, with_length
 from batchline.codecs.audio_wav import RAW_SUBTYPES, VIEW_TYPES, DamagedError, Wav, is_wav, parse_wav
 from batchline.storage.blobs import Buffer
 
@@ -17,11 +18,6 @@ BLOCK_SAMPLES = 1 << 22
 LOUDEST = 16.0  # 24 dB over full scale; past it, floats are on some other scale
 UNKNOWN_FRAMES = 2**63 - 1  # as libsndfile reports it
 
-# Layer III, by the header's version bits: MPEG-1, 2 and 2.5.
-MP3_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
-MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
-MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
-
 Header = tuple[int, int, int]  # rate, channels, frames
 
 
@@ -29,17 +25,13 @@ def audio_suffix(data: Buffer) -> str | None:
     """The usual suffix, with its dot, of the audio file that begins with `data`; None for anything else."""
     if is_wav(data):
         return ".wav"
-    tag_size = _id3_size(data)
+    tag_size = id3_size(data)
     head = bytes(data[tag_size : tag_size + 36])
     if head.startswith(b"fLaC"):
         return ".flac"
     if head.startswith(b"OggS\0"):
         return ".opus" if head[28:] == b"OpusHead" else ".ogg" if b"\x01vorbis".startswith(head[28:35]) else None
-    if tag_size:
-        return ".mp3"
-    # Eleven set bits are weak evidence, so a second frame must follow the first.
-    size = _mp3_frame_size(head)
-    return ".mp3" if size and (len(data) < size + 4 or _mp3_frame_size(data[size : size + 4])) else None
+    return ".mp3" if is_mp3(data) else None
 
 
 def is_audio(head: Buffer) -> bool:
@@ -83,7 +75,7 @@ def decode(data: Buffer) -> tuple[NDArray[Any], int]:
             raise DamagedError(f"it is incomplete: it holds {held:,} of its {wav.size:,} bytes of samples")
         if wav.encoding is not None:
             return _plain_samples(data, wav, wav.frames(held if wav.size is None else wav.size)), wav.rate
-    with _opened(data) as sound:
+    with _opened(with_length(data) if is_mp3(data) else data) as sound:
         stated = _stated_frames(sound, data)
         samples = _read_to_end(sound)
         if stated is not None and len(samples) < stated:
@@ -159,11 +151,7 @@ def _read_to_end(sound: Any) -> NDArray[np.float32]:
 def _stated_frames(sound: Any, data: Buffer) -> int | None:
     if sound.format == "OGG" and not _ogg_ends(data):
         raise DamagedError("it is incomplete: its last page is missing")
-    if sound.format == "MP3":
-        first_frame = bytes(data[_id3_size(data) :][:48])
-        if b"Xing" not in first_frame and b"Info" not in first_frame:
-            return None  # without this tag, the length is a guess from the file's size
-    if sound.frames == UNKNOWN_FRAMES:
+    if sound.frames == UNKNOWN_FRAMES or (sound.format == "MP3" and not states_length(data)):
         return None
     _check_size(sound.frames * sound.channels)
     return int(sound.frames)
@@ -182,20 +170,3 @@ def _ogg_ends(data: Buffer) -> bool:
         body = position + 27 + data[position + 26]
         position = body + sum(data[position + 27 : body])
     return ended and position <= len(data)
-
-
-def _id3_size(data: Buffer) -> int:
-    if len(data) < 10 or data[:3] != b"ID3" or data[3] not in (2, 3, 4):
-        return 0
-    return 10 + (data[6] << 21 | data[7] << 14 | data[8] << 7 | data[9])
-
-
-def _mp3_frame_size(head: Buffer) -> int:
-    """The bytes in the frame that begins here, or 0 if none does."""
-    if len(head) < 4 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2:
-        return 0
-    version, bitrate, rate = head[1] >> 3 & 3, head[2] >> 4, head[2] >> 2 & 3
-    bits = 144_000 * MPEG1_KILOBITS[bitrate] if version == 3 else 72_000 * MPEG2_KILOBITS[bitrate]
-    if not bits or version not in MP3_RATES or rate == 3:
-        return 0
-    return bits // MP3_RATES[version][rate] + (head[2] >> 1 & 1)

@@ -8,7 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio_clips import FLOAT32, check_waveform, seen_values, states_rates, uniform_clips
+from batchline.codecs.audio_clips import (
+    FLOAT32,
+    channel_count,
+    check_waveform,
+    seen_values,
+    states_rates,
+    uniform_clips,
+)
 from batchline.core.collate import stack
 from batchline.core.column import Column
 from batchline.core.errors import Error, unknown_name, whole_number
@@ -69,7 +76,7 @@ class MelSpectrogram(Op):
         if stated is None and states_rates(column):
             rates = seen_values(column, "rate")
             raise Error(f"its clips have several sample rates: {rates} Hz. Put bl.Resample before it.")
-        if len(column.field.shape) == 2:
+        if channel_count(column.field.shape) != 1:
             raise Error("it takes one channel. Put bl.Mono() before it.")
         if stated and self.sample_rate not in (None, stated):
             raise Error(f"the clips are at {stated} Hz. Put bl.Resample({self.sample_rate}) before it.")
