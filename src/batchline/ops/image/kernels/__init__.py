@@ -1,0 +1,1 @@
+"""The Numba side of the image ops, imported only when a batch needs it."""

@@ -1,0 +1,97 @@
+"""Bringing a piece's pixels within a kernel's reach: where they are stored, decoded, or read."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.codecs.image import EncodedImages
+from batchline.core.column import Located, Piece
+from batchline.core.rows import Rows
+from batchline.ops.image.layout import Layout
+from batchline.ops.image.plan import Plans
+
+LOAD_ROWS = 64
+GROUP_PIXELS = 1 << 18  # decoded at a time, so that they are still in the processor's cache when rendered
+
+Sizes = NDArray[np.int64] | tuple[int, int]  # for each image, or for all
+Planner = Callable[[slice, Sizes], Plans]
+
+
+class Sources(NamedTuple):
+    """Some of a piece's images, ready to render."""
+
+    part: slice  # of the piece
+    plans: Plans
+    addresses: Rows  # of each image's pixel (0, 0), which need not have been decoded
+    strides: NDArray[np.int64]  # down, across and between channels; one row for each image, or for all
+    channels: int
+    stored_bytes: int  # how much of each image is worth prefetching
+    owner: object
+
+
+def sources(piece: Piece, layout: Layout, plan: Planner, method: int) -> Iterator[Sources]:
+    field = piece.column.field
+    if field.is_dense:
+        yield _stored(piece, layout, plan)
+        return
+    same_channels = layout.split(field.shape, 1)[2] is not None
+    step = LOAD_ROWS if same_channels else 1
+    for start in range(0, len(piece.rows), step):
+        part = slice(start, start + step)
+        if same_channels and isinstance(piece.column, EncodedImages):
+            yield from _decoded(piece.column, piece.rows, part, layout, plan, method)
+        else:
+            images = piece.column.read(piece.rows[part], piece.keys[part])
+            sizes = np.array([layout.split(image.shape, 1)[:2] for image in images])
+            yield _in_arrays(part, plan(part, sizes), [(image, 0, 0) for image in images], layout)
+
+
+def _stored(piece: Piece, layout: Layout, plan: Planner) -> Sources:
+    column, everything = piece.column, slice(None)
+    shape: Any = column.field.shape
+    height, width, channels = layout.split(shape, 1)
+    size = height * width * channels * column.field.dtype.itemsize
+    located = column.locate(piece.rows)
+    if located is None:
+        batch: Any = column.read(piece.rows, piece.keys)
+        located = Located(addresses_of(batch), batch.strides[1:], batch)
+    strides = np.array([layout.split(located.strides, column.field.dtype.itemsize)])
+    return Sources(everything, plan(everything, (height, width)), located.addresses, strides, channels, size, located)
+
+
+def _decoded(
+    column: EncodedImages, rows: Rows, part: slice, layout: Layout, plan: Planner, method: int
+) -> Iterator[Sources]:
+    from batchline.ops.image.kernels.resampling import source_boxes
+
+    files = column.load(rows[part])
+    plans = plan(part, files.sizes)
+    boxes = np.empty((len(plans), 4), np.int64)
+    source_boxes(plans, method, boxes)
+    regions, pixels = [], 0
+    for i, (top, left, bottom, right) in enumerate(boxes.tolist()):
+        regions.append(files.decode(i, (top, left, bottom, right)))
+        pixels += (bottom - top) * (right - left)
+        if pixels >= GROUP_PIXELS or i + 1 == len(plans):
+            first = i + 1 - len(regions)
+            yield _in_arrays(slice(part.start + first, part.start + i + 1), plans[first : i + 1], regions, layout)
+            regions, pixels = [], 0
+
+
+def _in_arrays(part: slice, plans: Plans, regions: list[tuple[NDArray[Any], int, int]], layout: Layout) -> Sources:
+    """`regions` holds each image's pixels, with the row and column at which they begin."""
+    strides = [layout.split(pixels.strides, pixels.itemsize) for pixels, _, _ in regions]
+    addresses = [
+        pixels.ctypes.data - top * down - left * across
+        for (pixels, top, left), (down, across, _) in zip(regions, strides, strict=True)
+    ]
+    channels = layout.split(regions[0][0].shape, 1)[2]
+    return Sources(part, plans, np.array(addresses), np.array(strides), channels, 0, regions)
+
+
+def addresses_of(batch: NDArray[Any]) -> Rows:
+    """Where each row of a contiguous batch that is not empty begins."""
+    start = batch.ctypes.data
+    return np.arange(start, start + batch.nbytes, batch.nbytes // len(batch))
