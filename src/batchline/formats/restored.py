@@ -43,7 +43,9 @@ class _Restored(Column):
 
     def locate(self, rows: Rows) -> Located | None:
         stored = self.column.field
-        return self.column.locate(rows) if (stored.dtype, stored.shape) == (self.field.dtype, self.field.shape) else None
+        return (
+            self.column.locate(rows) if (stored.dtype, stored.shape) == (self.field.dtype, self.field.shape) else None
+        )
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         values, field = self.column.read(rows, keys), self.field

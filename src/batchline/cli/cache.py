@@ -1,0 +1,35 @@
+"""`batchline cache`."""
+
+from typing import Annotated
+
+import typer
+
+from batchline.cli.source import AsJson
+from batchline.core.errors import unknown_name
+from batchline.report.console import byte_size, print_json, print_table, say
+
+ACTIONS = ("list", "clear")
+
+
+def cache(
+    action: Annotated[str, typer.Argument(metavar="[list|clear]", help="What to do.")] = "list",
+    clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List or clear the cache of indexes and unpacked copies, which are built again when needed."""
+    from batchline.storage import cache as store
+
+    if action not in ACTIONS:
+        raise unknown_name("action", action, ACTIONS)
+    entries = store.entries()
+    size = sum(entry.size for entry in entries)
+    if clear := clear or action == "clear":
+        store.clear()
+    if as_json:
+        listed = [{"kind": entry.kind, "source": entry.source, "bytes": entry.size} for entry in entries]
+        print_json({"folder": str(store.root()), "bytes": size, "cleared" if clear else "entries": listed})
+    elif clear:
+        say(f"Cleared {byte_size(size)} from {store.root()}")
+    else:
+        say(f"{store.root()}: {byte_size(size) if entries else 'no entries'}", "bold")
+        print_table([[byte_size(entry.size), entry.kind, entry.source] for entry in entries], numbers=[0])

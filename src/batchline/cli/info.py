@@ -1,0 +1,84 @@
+"""`batchline info`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from batchline.cli.source import AsJson, Source
+from batchline.report.console import counted, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from batchline.core.field import Field
+
+LISTED_CLASSES, LISTED_FILES = 20, 3
+BYTES_A_LINE, LINE_WIDTH = 8, 80
+LEFT_OUT = {"hidden": "hidden", "other": "not data", "twins": "compressed twins"}
+
+
+def info(
+    source: Source,
+    header: Annotated[bool, typer.Option("--bytes", help="Add the header as an annotated hex dump.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a dataset's format, splits, counts, fields and classes."""
+    from batchline.report.summary import summary
+
+    splits = source.open_all()
+    report = summary(source.survey, splits, with_headers=header)
+    if as_json:
+        print_json(report)
+        return
+    say(f"{counted(report['rows'], 'row')}, format {report['format']}", "bold")
+    print_table(
+        [
+            [split["name"] or "all", counted(split["rows"], "row"), _file_list(split["files"])]
+            for split in report["splits"]
+        ],
+        numbers=[1],
+    )
+    if left_out := [f"{count:,} {LEFT_OUT.get(why, why)}" for why, count in report["left_out"].items() if count]:
+        say(f"  Files left out: {', '.join(left_out)}", "dim")
+    described: list[str | None] = []
+    for split, ds in splits.items():
+        if split not in described:
+            alike = [other for other in splits if splits[other].fields == ds.fields]
+            _print_fields("" if len(alike) == len(splits) else f" of {', '.join(map(str, alike))}", ds.fields)
+            described += alike
+    for file in report.get("headers", []):
+        _print_header(file)
+
+
+def _file_list(files: list[str]) -> str:
+    more = f" and {len(files) - LISTED_FILES:,} more" if len(files) > LISTED_FILES else ""
+    return ", ".join(files[:LISTED_FILES]) + more
+
+
+def _print_fields(whose: str, fields: dict[str, "Field"]) -> None:
+    say()
+    say(f"Fields{whose}", "bold")
+    print_table([name, field] for name, field in fields.items())
+    for name, field in fields.items():
+        if field.classes:
+            cells = [f"{label:>2} {text}" for label, text in enumerate(field.classes[:LISTED_CLASSES])]
+            across = max(1, min(5, LINE_WIDTH // (2 + max(map(len, cells)))))
+            cells += [""] * (-len(cells) % across)
+            say()
+            say(f"Classes of {name}", "bold")
+            print_table(cells[start : start + across] for start in range(0, len(cells), across))
+            if (rest := len(field.classes) - LISTED_CLASSES) > 0:
+                say(f"  and {rest:,} more; --json lists all", "dim")
+
+
+def _print_header(file: dict[str, Any]) -> None:
+    lines = []
+    for part in file["parts"]:
+        data = bytes.fromhex(part["hex"])
+        for start in range(0, len(data), BYTES_A_LINE):
+            run = data[start : start + BYTES_A_LINE]
+            is_cut = start + len(run) == len(data) < part["size"]
+            text = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in run)
+            meaning = "" if start else part["meaning"]
+            lines.append([f"{part['offset'] + start:08x}", run.hex(" ") + " ..." * is_cut, text, meaning])
+    say()
+    say(f"First bytes of {file['file']}", "bold")
+    print_table(lines)

@@ -1,0 +1,79 @@
+"""`bl.export`: write a dataset as picture or sound files, or in a container format."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from batchline.core.errors import Error, unknown_name, whole_number
+from batchline.dataset.dataset import Dataset
+from batchline.dataset.parts import Splits, by_split
+from batchline.exporting.containers import CONTAINERS, is_container, write_container
+from batchline.exporting.folders import write_folder
+from batchline.exporting.media import KINDS, LOSSY
+from batchline.exporting.names import folder_names
+from batchline.exporting.staging import staged
+from batchline.formats import description
+from batchline.opening.api import source_paths
+
+SHARD_BYTES = 500_000_000
+
+
+def export(
+    ds: Dataset | Mapping[str, Dataset] | Splits,
+    out: str | os.PathLike[str],
+    to: str = "png",
+    *,
+    limit: int | None = None,
+    quality: int | None = None,
+    invert: bool = False,
+    shard_size: int = SHARD_BYTES,
+    overwrite: bool = False,
+) -> Path:
+    """Write a Dataset, or `{split: Dataset}`, into the folder `out`, which `bl.open` then opens with the same rows.
+
+    `to` is png, jpg, webp or wav for a folder a class, or a container format such as parquet, cut into shards of
+    `shard_size` bytes. `limit` keeps the first rows of each split, and `quality` (1 to 100) is for jpg and webp.
+    `out` must be new or empty; `overwrite` replaces an earlier export there and keeps all other files.
+    """
+    to = _checked_target(to, quality)
+    whole_number("shard_size", shard_size, least=1)
+    given = by_split(ds, "bl.export")
+    splits = {name: _prepared(part, name, limit, invert) for name, part in given.items()}
+    folders = folder_names([str(name) for name in splits]) if len(splits) > 1 else [""]
+    sources = [path for part in given.values() for path in source_paths(part)] if overwrite else []
+    with staged(Path(out), overwrite=overwrite, sources=sources) as staging:
+        for (split, part), name in zip(splits.items(), folders, strict=True):
+            folder = staging / name
+            folder.mkdir(exist_ok=True)
+            if to in KINDS:
+                written = write_folder(part, folder, split, to, quality)
+            else:
+                written = write_container(part, folder, split, to, shard_size)
+            (folder / description.NAME).write_bytes(written.encode())
+    return Path(out)
+
+
+def _checked_target(to: str, quality: int | None) -> str:
+    to = "jpg" if to == "jpeg" else to
+    if to not in KINDS and not is_container(to):
+        raise unknown_name("export format", to, [*KINDS, *CONTAINERS])
+    if quality is not None and to not in LOSSY:
+        raise Error(f"quality applies to {' and '.join(LOSSY)}; {to} is written exactly. Leave it out.")
+    if quality is not None and whole_number("quality", quality, least=1) > 100:
+        raise Error(f"quality goes from 1 to 100, not {quality}.")
+    return to
+
+
+def _prepared(ds: Dataset, split: str | None, limit: int | None, invert: bool) -> Dataset:
+    if not len(ds):
+        raise Error(f"{f'The split {split!r}' if split else 'The dataset'} has no rows, so there is nothing to export.")
+    if limit is not None:
+        ds = ds[: whole_number("limit", limit, least=1)]
+    if invert:
+        from batchline.ops.image import Invert
+
+        images = [name for name, field in ds.fields.items() if field.kind == "image"]
+        if not images:
+            raise Error("invert applies to images, and the dataset has none. Leave it out.")
+        ds = ds.map(**{name: [Invert()] for name in images})
+    return ds

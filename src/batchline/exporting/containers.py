@@ -1,0 +1,53 @@
+"""Exports that a format's own `write` lays out."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from batchline.core.errors import Error
+from batchline.core.rows import Values, fixed_keys
+from batchline.dataset.dataset import Dataset
+from batchline.exporting.media import MediaFiles, as_storable
+from batchline.formats import registry
+from batchline.formats.description import Description, Entry
+from batchline.loader.scan import scan
+
+CONTAINERS = ("idx", "npz", "tfrecord", "recordio", "webdataset", "parquet")
+
+
+def is_container(name: str) -> bool:
+    """Whether the format can be written: it is one of ours that can, or a user's own with a `write`."""
+    return name != "npy" and name in registry.names() and hasattr(registry.get(name), "write")
+
+
+def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard_bytes: int) -> Description:
+    storable = Dataset({name: as_storable(ds[name]) for name in ds.fields}, ids=ds.ids)
+    with ExitStack() as cleanup:
+        out = _Destination(folder, split, shard_bytes, cleanup)
+        stored_as = cast(Any, registry.get(to)).write(storable, out) or {}
+    files = sorted(path.name for path in folder.iterdir() if path.name in out.created)
+    return Description(files, {name: Entry(field, stored_as.get(name, name)) for name, field in ds.fields.items()})
+
+
+class _Destination:
+    def __init__(self, folder: Path, split: str | None, shard_bytes: int, cleanup: ExitStack) -> None:
+        self.folder, self.shard_bytes, self.cleanup = folder, shard_bytes, cleanup
+        self.split = split if split and split.isidentifier() else None  # formats put it into file names
+        self.created: set[str] = set()
+
+    def batches(self, ds: Dataset, *, encoded: bool) -> Iterator[dict[str, Values]]:
+        media = [name for name, field in ds.fields.items() if encoded and field.kind in ("image", "audio")]
+        wanted = Dataset({name: MediaFiles(ds[name]) if name in media else ds[name] for name in ds.fields}, ids=ds.ids)
+        batches = scan(
+            ds,
+            lambda rows: wanted.read(rows, fixed_keys(len(rows))),
+            description=f"Exporting {self.split or 'rows'}",
+        )
+        return self.cleanup.enter_context(closing(batches))
+
+    def create(self, name: str) -> BinaryIO:
+        if Path(name).name != name:
+            raise Error(f"A format writes files under plain names, not {name!r}.")
+        self.created.add(name)
+        return self.cleanup.enter_context((self.folder / name).open("xb"))

@@ -1,0 +1,141 @@
+"""Exports as one picture or sound file a row, in a folder a class, with the other fields in metadata.jsonl."""
+
+import base64
+import json
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchline.core.errors import Error
+from batchline.core.field import Field
+from batchline.core.roles import main_field
+from batchline.core.rows import Rows, Values, fixed_keys
+from batchline.dataset.dataset import Dataset
+from batchline.exporting.media import KINDS, MediaFiles, check_exact, fits_a_file
+from batchline.exporting.names import METADATA, folder_names
+from batchline.formats.description import Description, Entry
+from batchline.loader.scan import scan
+
+DIGITS = 5
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def write_folder(ds: Dataset, folder: Path, split: str | None, to: str, quality: int | None) -> Description:
+    writer = _Writer(ds, folder, to, quality)
+    # metadata.jsonl takes its name last, so that it never lists a part of the rows.
+    partial = folder / f".{METADATA}"
+    batches = scan(ds, writer.write, description=f"Exporting {split or 'rows'}")
+    with partial.open("xb") as metadata, closing(batches):
+        metadata.writelines(batches)
+    partial.rename(folder / METADATA)
+    return Description([METADATA], writer.entries)
+
+
+class _Writer:
+    def __init__(self, ds: Dataset, folder: Path, to: str, quality: int | None) -> None:
+        self.folder, self.digits = folder, max(DIGITS, len(str(len(ds) - 1)))
+        self.main = _main_field(ds, to)
+        check_exact(self.main, ds[self.main], to)
+        self.media = {
+            name: MediaFiles(column, to, quality) if name == self.main else MediaFiles(column)
+            for name, column in ds.columns.items()
+            if name == self.main or fits_a_file(column)
+        }
+        self.ds = Dataset(
+            {name: self.media[name] if name in self.media else ds[name] for name in ds.fields}, ids=ds.ids
+        )
+        self.entries = {name: self._entry(name, field) for name, field in ds.fields.items()}
+        self.tags = dict(zip(self.media, folder_names(list(self.media)), strict=True))
+        self.label = main_field(ds.fields, "class")
+        classes = ds.fields[self.label].classes if self.label else None
+        self.class_folders = dict(enumerate(folder_names(classes or [])))
+        self.made: set[str] = set()
+
+    def _entry(self, name: str, field: Field) -> Entry:
+        main_name = self.media[self.main].decoded_field.kind
+        if name == self.main:
+            return Entry(self.media[name].decoded_field, main_name)
+        # These names would be taken for the main file or for another one.
+        stored_as = f"{name}_" if name == main_name or name.endswith("file_name") else name
+        if name in self.media:
+            return Entry(self.media[name].decoded_field, stored_as)
+        if field.shape.count(None) > 1:
+            raise Error(
+                f"The field {name!r} ({field}) varies along several axes, which {METADATA} cannot hold. "
+                "Leave it out with --fields, or ds.select."
+            )
+        is_inexact_in_json = field.dtype == np.uint64 or field.dtype.kind == "c"
+        return Entry(field, stored_as, base64=field.kind == "bytes" or is_inexact_in_json)
+
+    def write(self, rows: Rows) -> bytes:
+        """Write the files of `rows`, and return their lines of metadata."""
+        batch = self.ds.read(rows, fixed_keys(len(rows)))
+        folders = self._folders(batch[self.label]) if self.label else [""] * len(rows)
+        stems = [f"{folder}{row:0{self.digits}}" for folder, row in zip(folders, rows.tolist(), strict=True)]
+        table = {"file_name": self._write_files(self.main, stems, batch.pop(self.main))}
+        for name, values in batch.items():
+            entry = self.entries[name]
+            if name in self.media:
+                tagged = [f"{stem}.{self.tags[name]}" for stem in stems]
+                table[f"{entry.stored_as}_file_name"] = self._write_files(name, tagged, values)
+            else:
+                table[entry.stored_as] = _json_values(values, entry)
+        lines = "".join(
+            _as_json(dict(zip(table, row, strict=True))) + "\n" for row in zip(*table.values(), strict=True)
+        )
+        try:
+            return lines.encode()
+        except UnicodeEncodeError as error:
+            raise Error(
+                f"Rows {rows[0]} to {rows[-1]} have text that is not Unicode, which {METADATA} cannot hold. "
+                "Leave that field out with --fields, or ds.select."
+            ) from error
+
+    def _folders(self, labels: Values) -> list[str]:
+        folders = [f"{self.class_folders.get(label, label)}/" for label in np.asarray(labels).tolist()]
+        for folder in set(folders) - self.made:
+            (self.folder / folder).mkdir(exist_ok=True)
+            self.made.add(folder)
+        return folders
+
+    def _write_files(self, name: str, stems: list[str], files: Values) -> list[Any]:
+        suffix = self.media[name].suffix
+        paths = [f"{stem}{suffix(data)}" for stem, data in zip(stems, files, strict=True)]
+        for path, data in zip(paths, files, strict=True):
+            _write_file(f"{self.folder}/{path}", data)
+        return paths
+
+
+def _write_file(path: str, data: bytes) -> None:
+    """Three system calls, where `open` makes seven."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def _main_field(ds: Dataset, to: str) -> str:
+    kind = KINDS[to]
+    if name := main_field(ds.fields, kind):
+        return name
+    fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())
+    raise Error(
+        f"{to} files need an {kind} field, and the dataset has only {fields}. "
+        "Export to a container, such as npz or parquet, or to the type that fits."
+    )
+
+
+def _json_values(values: Values, entry: Entry) -> list[Any]:
+    field = entry.field
+    if entry.base64:
+        stored = field.dtype.newbyteorder("<")
+        raw = (np.asarray(value, stored).tobytes() for value in values) if field.is_numeric else values
+        return [base64.b64encode(data).decode() for data in raw]
+    if field.shape:
+        return [value.ravel().tolist() for value in values]
+    return values.tolist() if isinstance(values, np.ndarray) else values

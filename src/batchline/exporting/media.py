@@ -1,0 +1,114 @@
+"""Image and audio fields as the bytes of whole files."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.codecs.audio import audio_suffix, encode_wav, read_clips
+from batchline.codecs.audio_clips import states_rates
+from batchline.codecs.encoded import stored_bytes
+from batchline.codecs.image import EncodedImages, encode_images, image_suffix
+from batchline.core.column import Column
+from batchline.core.errors import Error
+from batchline.core.field import BYTES, Field, Kind
+from batchline.core.rows import Keys, Rows
+from batchline.dataset.views import View
+
+KINDS: dict[str, Kind] = {"png": "image", "jpg": "image", "webp": "image", "wav": "audio"}
+LOSSY = ("jpg", "webp")
+_DECODED_IMAGE = Field("image", np.dtype(np.uint8), (None, None, 3))
+
+
+class MediaFiles(Column):
+    """Each row as a file of the type `to`: a copy if it is stored as one.
+
+    With no `to`, a stored file of any type is copied, and other rows become PNG or WAV.
+    """
+
+    field = BYTES
+
+    def __init__(self, column: Column, to: str | None = None, quality: int | None = None) -> None:
+        self.column, self.to, self.quality = column, to, quality
+        self.inputs = (column,)
+        self.is_image = column.field.kind == "image"
+        self.decoded_field = _DECODED_IMAGE if self.is_image else column.field
+        self.suffix = image_suffix if self.is_image else audio_suffix
+        is_converted = any(
+            isinstance(leaf, EncodedImages) and leaf.mode in ("gray", "rgba") for leaf in column.leaves()
+        )
+        self.stored = None if is_converted or quality is not None else stored_bytes(column)
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def read(self, rows: Rows, keys: Keys) -> list[bytes]:
+        if self.stored is None:
+            return self._encode(rows, keys)
+        files = list(self.stored.read(rows, keys))
+        others = [slot for slot, data in enumerate(files) if not self._can_copy(data)]
+        for slot, data in zip(others, self._encode(rows[others], keys[others]) if others else [], strict=True):
+            files[slot] = data
+        return files
+
+    def _can_copy(self, data: bytes) -> bool:
+        suffix = self.suffix(data)
+        return suffix == f".{self.to}" if self.to else suffix is not None
+
+    def _encode(self, rows: Rows, keys: Keys) -> list[bytes]:
+        if not self.is_image:
+            return [encode_wav(clip.samples, clip.rate) for clip in read_clips(self.column, rows, keys)]
+        images = self.column.read(rows, keys)
+        if self.column.field.channels_first:
+            images = _channels_last(images) if isinstance(images, np.ndarray) else list(map(_channels_last, images))
+        return encode_images(images, self.to or "png", self.quality)
+
+
+def _channels_last(images: NDArray[Any]) -> NDArray[Any]:
+    return np.moveaxis(images, -3, -1)
+
+
+def check_exact(name: str, column: Column, to: str) -> None:
+    """Refuse a field whose values files of the type `to` would change."""
+    field = column.field
+    if field.kind == "audio" and not _fits_wav(column):
+        raise Error(
+            f"The field {name!r} ({field}) cannot become WAV files, which need float32 samples and a known rate. "
+            "Export to a container, such as npz or parquet."
+        )
+    if field.kind == "image" and field.dtype != np.uint8 and (to, field.dtype) != ("png", np.uint16):
+        raise Error(
+            f"The field {name!r} holds {field.dtype} pixels, which {to} cannot hold exactly. "
+            "Export before Normalize or Cast, or to a container, such as npz or parquet."
+        )
+
+
+def fits_a_file(column: Column) -> bool:
+    """Whether the rows can be kept as picture or sound files, and decoded to the same values."""
+    field = column.field
+    if field.kind == "audio":
+        return _fits_wav(column)
+    channels = field.shape[2:]
+    fits_png = (field.dtype == np.uint8 and channels in [(), (1,), (3,), (4,)]) or (field.dtype, channels) == ("u2", ())
+    return field.kind == "image" and (stored_bytes(column) is not None or (fits_png and not field.channels_first))
+
+
+def _fits_wav(column: Column) -> bool:
+    return column.field.dtype == np.float32 and states_rates(column)
+
+
+def as_storable(column: Column) -> Column:
+    """The column as a container's writer gets it: media that no file holds exactly become plain arrays."""
+    return _AsArray(column) if column.field.kind in ("image", "audio") and not fits_a_file(column) else column
+
+
+class _AsArray(View):
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self.field = Field("array", column.field.dtype, column.field.shape)
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def remap(self, rows: Rows, keys: Keys) -> tuple[Rows, Keys]:
+        return rows, keys

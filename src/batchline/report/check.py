@@ -1,0 +1,62 @@
+"""Reading every record, to find the bad ones."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from batchline.core.errors import Error
+from batchline.core.rows import Rows, Values, fixed_keys
+from batchline.dataset.dataset import Dataset
+from batchline.loader.recovery import read_readable
+from batchline.loader.scan import scan
+from batchline.report.clips import with_sounds
+
+
+class Problem(NamedTuple):
+    split: str | None
+    row: int | None
+    field: str | None
+    cause: str
+
+
+def problems(ds: Dataset, split: str | None = None) -> Iterator[Problem]:
+    """Each bad record in row order. A fault of a whole file comes once, at the first row that meets it."""
+    file_faults: set[str] = set()
+    for found in scan(ds, lambda rows: _check(ds, rows), description=f"Checking {split or 'rows'}"):
+        for error, is_of_file in found:
+            cause = str(error)
+            fault = cause.partition(": ")[2]  # less the row's number
+            if fault not in file_faults:
+                yield Problem(split, error.row, error.field, cause)
+            if is_of_file:
+                file_faults.add(fault)
+
+
+def _check(ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
+    try:
+        readable, batch, errors = read_readable(with_sounds(ds), rows, fixed_keys(len(rows)))
+    except Error as error:
+        if len(rows) == 1:
+            return [(error.with_traceback(None), True)]
+        return [found for row in np.split(rows, len(rows)) for found in _check(ds, row)]
+    return [(error, False) for error in sorted([*errors, *_unnamed_labels(ds, readable, batch)], key=_row)]
+
+
+def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Error]:
+    """Labels that would index past the class names. -1 is the usual mark of an unlabelled row."""
+    for name, field in ds.fields.items():
+        if field.classes and not field.shape:
+            labels = np.asarray(batch[name])
+            for slot in np.flatnonzero((labels < -1) | (labels >= len(field.classes))):
+                row = int(rows[slot])
+                error = Error(
+                    f"Row {row} ({ds.ids[row]}), field {name!r}: the label {labels[slot]} is none of the "
+                    f"{len(field.classes):,} classes. Check the labels and the list of class names."
+                )
+                error.row, error.field = row, name
+                yield error
+
+
+def _row(error: Error) -> int:
+    return error.row or 0

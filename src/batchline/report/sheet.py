@@ -1,0 +1,128 @@
+"""`bl.show`: a labelled contact sheet."""
+
+import io
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from batchline.core.errors import Error, whole_number
+from batchline.dataset.dataset import Dataset
+from batchline.dataset.parts import Splits, by_split
+from batchline.report.fonts import font_for, plain_font
+from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles
+
+COUNT, COLUMNS = 40, 10
+SMALLEST_SIDE, PHOTO_SIDE = 84, 128
+GAP, MARGIN = 10, 16
+TEXT_SIZE, LINE_HEIGHT, HEADING_SIZE, HEADING_HEIGHT = 12, 16, 16, 28
+PAPER, INK, FAINT_INK = "white", (30, 34, 40), (130, 136, 146)
+LARGEST_PIXELS = 1 << 27
+
+
+def show(
+    ds: Dataset | Mapping[str, Dataset] | Splits,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    count: int | None = None,
+    columns: int | None = None,
+) -> Image.Image:
+    """A contact sheet of `count` rows of a Dataset, or of each in `{split: Dataset}`; clips appear as waveforms.
+
+    It is saved as `out` if that is given. Otherwise a notebook displays the result, and a terminal gets a small one.
+    """
+    splits = by_split(ds, "bl.show")
+    sheet = contact_sheet(splits, count, columns)
+    if out is not None:
+        _save(sheet, Path(out))
+    elif "ipykernel" not in sys.modules:
+        from batchline.report.terminal import print_rows
+
+        print_rows(splits, count, columns)
+    return sheet
+
+
+def contact_sheet(splits: Splits, count: int | None, columns: int | None) -> Image.Image:
+    sections = []
+    for name, ds in splits.items():
+        if not drawn_fields(ds):
+            fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())
+            raise Error(f"There is no image, clip or array to draw among {fields}. Without -o, show prints the rows.")
+        wanted = whole_number("count", COUNT // min(2, len(splits)) if count is None else count, least=1)
+        heading = f"{name or 'all'}: {len(ds):,} rows" if len(splits) > 1 else None
+        sections.append(_section(tiles(ds, chosen_rows(ds, wanted)), heading, columns) if len(ds) else None)
+    drawn = [section for section in sections if section]
+    if not drawn:
+        raise Error("The dataset has no rows to show.")
+    size = max(section.width for section in drawn) + 2 * MARGIN, sum(section.height + MARGIN for section in drawn)
+    sheet, top = Image.new("RGB", (size[0], size[1] + MARGIN), PAPER), MARGIN
+    for section in drawn:
+        sheet.paste(section, (MARGIN, top))
+        top += section.height + MARGIN
+    return sheet
+
+
+def _section(shown: list[Tile], heading: str | None, columns: int | None) -> Image.Image:
+    boxes = [_box(pictures) for pictures in zip(*(tile.pictures for tile in shown), strict=True)]
+    width, height = sum(box[0] for box in boxes), max(box[1] for box in boxes)
+    if columns is None:
+        columns = next(n for n in (COLUMNS, 8, 5, 4, 2, 1) if n * width <= 8 * PHOTO_SIDE or n == 1)
+    columns = min(whole_number("columns", columns, least=1), len(shown))
+    step = width + GAP, height + (2 if any(tile.caption for tile in shown) else 1) * LINE_HEIGHT + GAP
+    top = HEADING_HEIGHT if heading else 0
+    size = columns * step[0] - GAP, top + -(-len(shown) // columns) * step[1] - GAP + 2
+    if size[0] * size[1] > LARGEST_PIXELS:
+        raise Error(f"A sheet of {len(shown):,} rows would have {size[0]:,} by {size[1]:,} pixels. Show fewer.")
+    section = Image.new("RGB", size, PAPER)
+    draw = ImageDraw.Draw(section)
+    if heading:
+        draw.text((0, 0), heading, INK, font_for(heading, HEADING_SIZE) or plain_font(HEADING_SIZE))
+    for position, tile in enumerate(shown):
+        x, y = position % columns * step[0], top + position // columns * step[1]
+        _caption(draw, tile, x, y + height + 2, width)
+        for picture, box in zip(tile.pictures, boxes, strict=True):
+            fitted = fit(picture, box)
+            section.paste(fitted, (x + (box[0] - fitted.width) // 2, y + (height - fitted.height) // 2))
+            x += box[0]
+    return section
+
+
+def _box(pictures: tuple[Image.Image, ...]) -> tuple[int, int]:
+    """The room for one field's pictures. Small ones grow by a whole factor, so that their pixels stay square."""
+    width, height = max(picture.width for picture in pictures), max(picture.height for picture in pictures)
+    side = max(width, height)
+    scale = -(-SMALLEST_SIDE // side) if side <= PHOTO_SIDE else PHOTO_SIDE / side
+    return max(SMALLEST_SIDE, round(width * scale)), max(1, round(height * scale))
+
+
+def fit(picture: Image.Image, box: tuple[int, int]) -> Image.Image:
+    scale = min(box[0] / picture.width, box[1] / picture.height)
+    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    return picture.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
+
+
+def _caption(draw: ImageDraw.ImageDraw, tile: Tile, x: int, y: int, width: int) -> None:
+    if tile.caption:
+        text = tile.caption[:width]
+        font = font_for(text, TEXT_SIZE)
+        if font is None:  # a number says more than a row of empty boxes
+            text, font = f"class {tile.label}", plain_font(TEXT_SIZE)
+        while len(text) > 4 and draw.textlength(text, font) > width:
+            text = text[:-4] + "..."
+        draw.text((x, y), text, INK, font)
+        y += LINE_HEIGHT
+    draw.text((x, y), f"#{tile.row}  {tile.note}", FAINT_INK, plain_font(TEXT_SIZE - 1))
+
+
+def _save(sheet: Image.Image, out: Path) -> None:
+    file_format = Image.registered_extensions().get(out.suffix.lower())
+    if file_format not in ("PNG", "JPEG", "WEBP"):
+        raise Error(f"{out} does not name a picture. End it in .png, .jpg or .webp.")
+    try:
+        sheet.save(encoded := io.BytesIO(), file_format, quality=95)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_bytes(encoded.getvalue())
+    except (OSError, ValueError) as error:
+        raise Error(f"{out} cannot be written: {error}. Choose another place or type.") from error

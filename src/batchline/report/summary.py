@@ -1,0 +1,48 @@
+"""What can be told about a dataset without reading its rows."""
+
+from typing import Any
+
+from batchline.core.field import Field
+from batchline.dataset.parts import Splits
+from batchline.formats import registry
+from batchline.opening.survey import Survey
+from batchline.storage.files import File
+
+DUMPED_FILES = 2  # of each split: the data, and perhaps its labels
+DUMPED_BYTES = 32  # of each part of a header
+
+
+def summary(survey: Survey, splits: Splits, *, with_headers: bool) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "format": survey.format,
+        "rows": sum(map(len, splits.values())),
+        "splits": [
+            {
+                "name": split,
+                "rows": len(ds),
+                "files": [file.path for file in survey.splits.get(split, [])],
+                "fields": {name: _field(field) for name, field in ds.fields.items()},
+            }
+            for split, ds in splits.items()
+        ],
+        "left_out": survey.left_out,
+    }
+    if with_headers:
+        files = {file.name: file for split in splits for file in survey.splits.get(split, [])[:DUMPED_FILES]}
+        report["headers"] = [_header(survey.format, file) for file in files.values()]
+    return report
+
+
+def _field(field: Field) -> dict[str, Any]:
+    dtype = field.dtype.name if field.is_numeric else None
+    return {"kind": field.kind, "dtype": dtype, "shape": field.shape, "classes": field.classes, "rate": field.rate}
+
+
+def _header(format_name: str, file: File) -> dict[str, Any]:
+    """A format's optional `header(file)` gives the offset, size and meaning of each part."""
+    explain = getattr(registry.get(format_name), "header", lambda file: [(0, file.size, "")])
+    parts = []
+    for offset, size, meaning in explain(file):
+        shown = file.read(offset, min(size, DUMPED_BYTES)) if offset + size <= file.size else b""
+        parts.append({"offset": offset, "size": size, "hex": shown.hex(), "meaning": meaning})
+    return {"file": file.path, "parts": parts}
