@@ -37,6 +37,7 @@ class Source:
     beside: Callable[[File, str], File | None] = lambda file, path: None
     # The same for very many paths, as a lazy bytes column in which a missing file is a RecordError.
     blobs_beside: Callable[[File, Sequence[str]], Blobs] | None = None
+    format: str | None = None  # as the user typed it, where they named one
 
 
 class Destination(Protocol):

@@ -6,7 +6,7 @@ from typing import cast
 from batchline.core.errors import Error, unknown_name
 from batchline.formats.base import Format
 
-# In sniffing order: formats with a magic number or checksum come before those that are told by their size or text.
+# In sniffing order, with the guessed ones last.
 _MODULES = {
     "idx": "idx",
     "npy": "numpy_files",
@@ -25,6 +25,7 @@ _MODULES = {
 }
 _ALIASES = {"npz": "npy", "csv": "table", "tsv": "table", "jsonl": "table"}
 _NEVER_SNIFFED = ("layout", "folder")
+GUESSED = ("cifar", "stl10", "table")  # these have no magic number
 _registered: dict[str, Format] = {}
 
 

@@ -47,18 +47,26 @@ def entry(kind: str, key: str, build: Callable[[Path], None], *, source: str) ->
 
     Where `source` is a file's name, the entries of that file's earlier versions are deleted.
     """
-    home = root()
-    path = home.joinpath("entries", *_shelf(source), f"{kind}-{digest(key)}")
-    attempts = 0
-    while not _is_sound(path):
-        attempts += 1
+    path = _location(kind, key, source)
+    for attempts_left in reversed(range(ATTEMPTS)):
         try:
-            _build(path, build, home / "partial", {"kind": kind, "source": source})
-        except OSError as error:
-            if not isinstance(error, FileNotFoundError) or attempts >= ATTEMPTS:
-                raise no_room(source, error.strerror or str(error)) from error
-        else:
+            if not _is_sound(path):
+                _build(path, build, root() / "partial", {"kind": kind, "source": source})
             break
+        except OSError as error:
+            if not (attempts_left and isinstance(error, FileNotFoundError)):
+                raise no_room(source, error.strerror or str(error)) from error
+    return path
+
+
+def growing_entry(kind: str, key: str, *, source: str) -> Path:
+    """A file, at first empty, that its users add to and check themselves. Raises OSError if it cannot be made."""
+    path = _location(kind, key, source)
+    if not (path.exists() and _seal(path).exists()):
+        _drop_stale(path, kind)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        _seal(path).write_text(json.dumps({"kind": kind, "source": source}))
     return path
 
 
@@ -116,6 +124,10 @@ def no_room(source: str, cause: str) -> CacheError:
         f"The cache folder {root()} cannot take what {source} needs: {cause}. "
         "Free some space, or set BATCHLINE_CACHE to a folder that you can write to."
     )
+
+
+def _location(kind: str, key: str, source: str) -> Path:
+    return root().joinpath("entries", *_shelf(source), f"{kind}-{digest(key)}")
 
 
 def _shelf(source: str) -> tuple[str, str]:

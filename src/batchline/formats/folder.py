@@ -1,0 +1,87 @@
+"""Image and audio files, one a row, labelled by the folder that they lie in."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from batchline.codecs.audio import AUDIO_SUFFIXES, EncodedAudio, is_audio
+from batchline.codecs.image import IMAGE_SUFFIXES, EncodedImages, is_image
+from batchline.core.column import Column
+from batchline.core.errors import Error, unknown_name
+from batchline.dataset.dataset import Dataset
+from batchline.dataset.views import Concat
+from batchline.formats.labels import class_column
+from batchline.storage.paths import PathIds, Paths, pack, without_extension
+from batchline.storage.trees import Tree
+
+HEAD_BYTES = 64
+_COLUMNS = {"image": EncodedImages, "audio": EncodedAudio}
+_KINDS = {suffix[1:]: "image" for suffix in IMAGE_SUFFIXES} | {suffix[1:]: "audio" for suffix in AUDIO_SUFFIXES}
+
+
+class Group(NamedTuple):
+    """Media files of one kind that follow each other in one folder."""
+
+    tree: Tree
+    folder: str
+    kind: str
+    paths: bytes  # as `pack` gives them
+    length: int
+    label: str | None = None
+
+
+def kind_by_name(name: str) -> str | None:
+    _, dot, extension = name.rpartition(".")
+    return _KINDS.get(extension.lower()) if dot else None
+
+
+def kind_by_content(head: bytes) -> str | None:
+    return "image" if is_image(head) else "audio" if is_audio(head) else None
+
+
+def group(tree: Tree, folder: str, kind: str, names: Sequence[str]) -> Group:
+    return Group(tree, folder, kind, pack(names, folder), len(names))
+
+
+def open(groups: Sequence[Group], classes: Iterable[str], name: str, *, media: str | None = None) -> Dataset:
+    """`classes` holds the class folders of every split, and `name` is the source's."""
+    if media is not None and media not in tuple(_COLUMNS):
+        raise unknown_name("kind of media", media, _COLUMNS)
+    by_kind = {kind: found for kind in _COLUMNS if (found := [each for each in groups if each.kind == kind])}
+    if media is not None:
+        if media not in by_kind:
+            raise Error(f"{name} holds no {media} files. Leave out media=.")
+        by_kind = {media: by_kind[media]}
+    paths = {kind: Paths(b"".join(each.paths for each in found)) for kind, found in by_kind.items()}
+    if len(paths) > 1:
+        _check_pairs(paths["image"], paths["audio"], name)
+    columns = {kind: _column(found, paths[kind]) for kind, found in by_kind.items()}
+    kind, rows = next(iter(by_kind.items()))
+    if rows[0].label is not None:
+        codes = {label: code for code, label in enumerate(classes)}
+        labels = np.repeat([codes[each.label or ""] for each in rows], [each.length for each in rows])
+        columns["label"] = class_column(list(codes), labels)
+    return Dataset(columns, ids=PathIds(paths[kind]))
+
+
+def _column(groups: list[Group], paths: Paths) -> Column:
+    decoded = _COLUMNS[groups[0].kind]
+    if all(each.tree is groups[0].tree for each in groups):
+        return decoded(groups[0].tree.blobs(paths))
+    return Concat([decoded(tree.blobs(own)) for tree, own in _by_tree(groups)])
+
+
+def _by_tree(groups: list[Group]) -> Iterator[tuple[Tree, Paths]]:
+    for tree, own in groupby(groups, lambda each: each.tree):
+        yield tree, Paths(b"".join(each.paths for each in own))
+
+
+def _check_pairs(images: Paths, clips: Paths, name: str) -> None:
+    if list(map(without_extension, images.all())) != list(map(without_extension, clips.all())):
+        raise Error(
+            f"{name} holds {len(images):,} images (such as {images[0]}) and {len(clips):,} audio files (such as "
+            f'{clips[0]}), whose names do not pair up. Choose one kind with media="image" or media="audio", '
+            "or with a glob."
+        )

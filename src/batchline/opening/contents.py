@@ -1,0 +1,242 @@
+"""Sorting a source's files into the data, the media and what is left out, through any archives."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from batchline.core.errors import Error, listed
+from batchline.formats import description, folder
+from batchline.formats.folder import Group
+from batchline.formats.split_names import split_in
+from batchline.opening import names
+from batchline.opening.mounting import mount
+from batchline.opening.recognition import ARCHIVES, HEAD_BYTES, Recogniser, Verdict, explain
+from batchline.opening.sources import Listing
+from batchline.storage.files import File
+from batchline.storage.paths import Paths
+from batchline.storage.trees import Run, Tree
+
+METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
+FEW_MEDIA = 3  # so few can be mere previews
+RIVALS_TRIED = 4
+
+
+class Stored(NamedTuple):
+    """A file that has been listed but not looked at."""
+
+    tree: Tree
+    path: str
+    rank: int  # the place in the source of the item that it comes from
+    is_named: bool
+    depth: int  # the layers of packing around it
+
+    @property
+    def folder(self) -> str:
+        return self.path[: self.path.rfind("/") + 1]
+
+
+@dataclass
+class Found:
+    stored: Stored
+    verdict: Verdict
+
+    @property
+    def file(self) -> File:
+        return self.verdict.file
+
+
+class Contents:
+    """Either `data` is set, all of one format, or `media` and any `metadata` tables that describe them."""
+
+    def __init__(self, listing: Listing, format: str | None) -> None:
+        self.listing, self.format, self.recogniser = listing, format, Recogniser(format)
+        self.media: list[Group] = []
+        self.metadata: list[Found] = []
+        self.data: list[Found] = []
+        self.rest: list[Found] = []  # looked at, and no data
+        self.left_out: Counter[str] = Counter()
+        self.trees = dict.fromkeys(item.tree for item in listing.items)
+        self.title = posixpath.basename(listing.items[0].tree.name)  # of the folder or archive that holds it all
+        self.waiting: list[Stored] = []
+        for rank, item in enumerate(listing.items):
+            self._add(item.tree, item.runs(), rank, item.is_named, depth=0)
+        while self._look():
+            pass
+        self._choose()
+        self.left_out["hidden"] = sum(tree.hidden for tree in self.trees)
+
+    @property
+    def media_count(self) -> int:
+        return sum(group.length for group in self.media)
+
+    def _add(self, tree: Tree, runs: Iterable[Run], rank: int, is_named: bool, depth: int) -> None:
+        takes_media = self.format in (None, "folder") or not is_named
+        for parent, run in runs:
+            by_kind: dict[str | None, list[str]] = {}
+            for name in run:
+                by_kind.setdefault(folder.kind_by_name(name) if takes_media else None, []).append(name)
+            for name in by_kind.pop(None, ()):
+                if name == description.UNFINISHED:
+                    raise description.unfinished(posixpath.join(tree.name, parent))
+                if name != description.NAME:
+                    self.waiting.append(Stored(tree, parent + name, rank, is_named, depth))
+            self.media += [folder.group(tree, parent, kind, own) for kind, own in by_kind.items() if kind]
+
+    def _look(self) -> bool:
+        """Judge the waiting files that could matter, and tell whether that opened any archive."""
+        waiting, self.waiting = self._without_twins(self.waiting), []
+        if self.format is None:
+            waiting = [stored for stored in waiting if not self._takes_as_metadata(stored)]
+        if self.metadata or (self.media and self.format in (None, "folder") and not self._outweigh_media(waiting)):
+            chosen = [stored for stored in waiting if stored.is_named or self._is_another_split(stored)]
+        else:
+            chosen = waiting
+        self.left_out["other"] += len(waiting) - len(chosen)
+        judged = [Found(stored, self._judge(stored)) for stored in chosen]
+        for found in judged:
+            self._adopt(found)
+        archives = [found for found in judged if found.verdict.kind in ARCHIVES]
+        self.data += [found for found in judged if found.verdict.kind not in (None, *ARCHIVES)]
+        is_bare = self.media_count <= FEW_MEDIA and all(found.verdict.kind == "table" for found in self.data)
+        wanted = [each for each in archives if each.stored.is_named or is_bare or self._is_another_split(each.stored)]
+        opened = {id(found) for found in wanted}
+        self.rest += [found for found in judged if found.verdict.kind in (None, *ARCHIVES) and id(found) not in opened]
+        self._open_archives(wanted)
+        return bool(wanted)
+
+    def _without_twins(self, files: list[Stored]) -> list[Stored]:
+        plainest: dict[tuple[Tree, str], str] = {}
+        keys = [(stored.tree, names.twin_key(stored.path)) for stored in files]
+        for key, stored in zip(keys, files, strict=True):
+            plainest[key] = min(plainest.get(key, stored.path), stored.path, key=len)
+        kept = [stored for key, stored in zip(keys, files, strict=True) if plainest[key] == stored.path]
+        self.left_out["twins"] += len(files) - len(kept)
+        return kept
+
+    def _judge(self, stored: Stored) -> Verdict:
+        if (file := stored.tree.file(stored.path)) is None:
+            raise Error(f"{posixpath.join(stored.tree.name, stored.path)} is a broken link. Mend or remove it.")
+        verdict = self.recogniser.judge(file, stored.depth)
+        if self.format == "layout" and not stored.is_named and names.is_document(stored.path):
+            return verdict._replace(kind=None)
+        if verdict.kind is None and not verdict.fault and stored.is_named and self.format not in (None, "folder"):
+            return verdict._replace(kind=self.format)
+        return verdict
+
+    def _adopt(self, found: Found) -> None:
+        """A tar that is named like WebDataset shards is one, even if its first samples did not show it."""
+        kind = found.verdict.kind
+        if kind in ARCHIVES and self.recogniser.by_pattern.get(names.pattern(found.stored.path)) == "webdataset":
+            found.verdict = found.verdict._replace(kind="webdataset")
+
+    def _takes_as_metadata(self, stored: Stored) -> bool:
+        if stored.is_named or stored.path[len(stored.folder) :].lower() not in METADATA_NAMES:
+            return False
+        verdict = self._judge(stored)
+        if verdict.fault:
+            raise verdict.fault
+        if b"file_name" not in verdict.file.head(64 * HEAD_BYTES).replace(b"\0", b"").lower():
+            return False
+        self.metadata.append(Found(stored, verdict._replace(kind="table")))
+        return True
+
+    def _outweigh_media(self, files: list[Stored]) -> bool:
+        """Whether the media are previews beside data files, and not the data. Only a few files are looked at."""
+        by_suffix: dict[str, list[Stored]] = {}
+        for stored in files:
+            if not names.is_document(stored.path):
+                by_suffix.setdefault(names.suffix(stored.path), []).append(stored)
+        are_few = self.media_count <= FEW_MEDIA and len(self.media) == 1
+        for alike in sorted(by_suffix.values(), key=len, reverse=True)[:RIVALS_TRIED]:
+            first, sample = alike[0], self.media[0].tree.file(Paths(self.media[0].paths)[0])
+            if not (rival := first.tree.file(first.path)) or not sample or self._annotates(first):
+                continue
+            if rival.size * len(alike) > sample.size * self.media_count:
+                kind = self._judge(first).kind
+                if kind and (are_few or kind not in ("table", *ARCHIVES)):
+                    return True
+        return False
+
+    def _annotates(self, stored: Stored) -> bool:
+        """Whether a file shares its name with a medium, as a mask or an embedding does."""
+        stem = posixpath.basename(stored.path).partition(".")[0].encode(errors="surrogateescape") + b"."
+        return any(group.paths.startswith(stem) or b"/" + stem in group.paths for group in self.media)
+
+    def _is_another_split(self, stored: Stored) -> bool:
+        """Whether this is a test.zip beside an unpacked train/."""
+        if names.suffix(stored.path) not in names.ARCHIVE_SUFFIXES:
+            return False
+        unpacked = {group.folder for group in self.media} | {found.stored.path for found in self.data}
+        splits = {split_in(path) for path in unpacked} - {None}
+        return bool(splits) and split_in(posixpath.basename(stored.path)) not in (None, *splits)
+
+    def _open_archives(self, archives: list[Found]) -> None:
+        tables = {posixpath.basename(found.file.path) for found in self.data}
+        stems = set()
+        for found in sorted(archives, key=lambda found: (found.stored.rank, found.stored.path)):
+            stem = posixpath.splitext(found.file.path)[0]
+            is_alone = len(archives) == 1 and not self.data and not self.media
+            archive = mount(found.verdict, found.stored.folder, is_alone)
+            is_unpacked = bool(tables) and any(posixpath.basename(path) in tables for path in archive.visible)
+            if not found.stored.is_named and (is_unpacked or stem in stems):
+                self.left_out["twins"] += 1
+                continue
+            stems.add(stem)
+            if is_alone:
+                self.title = posixpath.basename(stem)
+            self.trees[archive] = None
+            self._add(archive, archive.walk(), found.stored.rank, False, found.verdict.depth + 1)
+
+    def _choose(self) -> None:
+        if not self.data and not self.metadata:
+            self._take_unnamed_media()
+        kinds = {found.verdict.kind for found in self.data}
+        has_named_data = any(found.stored.is_named for found in self.data)
+        if kinds == {"table"} and self.format is None and self.media_count > FEW_MEDIA and not has_named_data:
+            self._leave_out("table")
+        elif len(kinds) > 1:
+            self._leave_out("table")
+        self._check_one_format()
+        if self.data or self.format not in (None, "folder"):
+            self.left_out["other"] += self.media_count
+            self.media = []
+        for found in self.rest:
+            if found.stored.is_named and (found.verdict.fault or not self.data):
+                raise explain(found.verdict)
+        if not (self.data or self.media or self.metadata):
+            raise self._nothing_found()
+        self.data.sort(key=lambda found: (found.stored.rank, names.natural(found.stored.path)))
+
+    def _take_unnamed_media(self) -> None:
+        """Images and clips that lack a telling extension."""
+        if self.format not in (None, "folder"):
+            return
+        rest, self.rest = self.rest, []
+        for found in rest:
+            stored, verdict = found.stored, found.verdict
+            if not verdict.fault and (kind := folder.kind_by_content(verdict.file.head(folder.HEAD_BYTES))):
+                self.media.append(folder.group(stored.tree, stored.folder, kind, [stored.path[len(stored.folder) :]]))
+            else:
+                self.rest.append(found)
+
+    def _leave_out(self, kind: str) -> None:
+        kept = [found for found in self.data if found.verdict.kind != kind]
+        self.left_out["other"] += len(self.data) - len(kept)
+        self.data = kept
+
+    def _check_one_format(self) -> None:
+        examples = {found.verdict.kind: found.file.path for found in reversed(self.data)}
+        if len(examples) > 1:
+            raise Error(
+                f"{self.listing.name} holds files of several formats: {listed(examples)}, such as "
+                f"{listed(examples.values())}. Choose one with format=, or name the files."
+            )
+
+    def _nothing_found(self) -> Error:
+        candidates = [found.verdict for found in self.rest if not names.is_document(found.stored.path)]
+        if candidates:
+            return explain(next((verdict for verdict in candidates if verdict.fault), candidates[0]))
+        wanted = f"{self.format} files" if self.format not in (None, "folder") else "dataset files, images or audio"
+        return Error(f"{self.listing.name} holds no {wanted}. Check the path.")

@@ -1,0 +1,157 @@
+"""Choosing the class field, numbering its classes, and naming the lone image, audio and class fields."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.column import Column
+from batchline.core.errors import Error, RecordError, listed, unknown_name
+from batchline.core.field import class_field
+from batchline.core.rows import Keys, Rows
+from batchline.formats.labels import numbering
+
+LABEL = "label"
+DISPLACED_LABEL = "stored_label"
+USUAL_NAMES = {"image": "image", "audio": "audio", "class": LABEL}
+SCAN_ROWS = 1 << 14
+
+Columns = dict[str, Column]
+
+
+def class_name(columns: Columns, label: str | None, may_guess: bool) -> str | None:
+    """The stored name of the field that is to be the class field."""
+    wanted = label or LABEL
+    name = wanted if wanted in columns else next((name for name in columns if name.lower() == wanted.lower()), None)
+    if label is not None:
+        if name is None:
+            raise unknown_name("field", label, columns)
+        if not _could_be_classes(columns[name], "biuf"):
+            raise Error(f"label={label!r} needs one name or whole number a row, and this is {columns[name].field}.")
+        return name
+    if name and (columns[name].field.kind == "class" or (may_guess and _seems_classes(columns[name]))):
+        return name
+    classes = [name for name, column in columns.items() if column.field.kind == "class"]
+    return classes[0] if len(classes) == 1 else None
+
+
+def _could_be_classes(column: Column, dtype_kinds: str) -> bool:
+    field = column.field
+    return not field.is_numeric or (field.shape in ((), (1,)) and field.dtype.kind in dtype_kinds)
+
+
+def _seems_classes(column: Column) -> bool:
+    field = column.field
+    if field.is_numeric and field.shape != ():
+        return False
+    try:
+        if field.kind == "bytes":
+            return all(value.decode().isprintable() for value in column[: SCAN_ROWS // 256])
+        return _could_be_classes(column, "biu") or (field.dtype.kind == "f" and _are_whole(column[:]).all())
+    except (UnicodeDecodeError, RecordError):
+        return False
+
+
+def _are_whole(values: NDArray[Any]) -> Any:
+    return (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+
+
+def named_codes(column: Column) -> dict[str, NDArray[Any]]:
+    """A text column's distinct "names", and each row's place among them as "codes", or -1 if it cannot be read."""
+    places: dict[str | bytes, int] = {}
+    codes = np.empty(len(column), np.int32)
+
+    def scan(start: int, stop: int) -> None:
+        try:
+            codes[start:stop] = [places.setdefault(value, len(places)) for value in column[start:stop]]
+        except RecordError:
+            if stop - start == 1:
+                codes[start] = -1
+            else:
+                scan(start, (start + stop) // 2)
+                scan((start + stop) // 2, stop)
+
+    for start in range(0, len(column), SCAN_ROWS):
+        scan(start, min(start + SCAN_ROWS, len(column)))
+    names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in places]
+    return {"names": np.array(names, np.str_), "codes": codes}
+
+
+class Classes(Column):
+    """Labels from stored values: `table[codes[row]]`, or else the stored numbers, through `table` if there is one."""
+
+    def __init__(
+        self, stored: Column, classes: list[str] | None, table: Rows | None = None, codes: NDArray[Any] | None = None
+    ) -> None:
+        self.inputs, self.field, self.table, self.codes = (stored,), class_field(classes), table, codes
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def read(self, rows: Rows, keys: Keys) -> Rows:
+        if self.codes is not None and self.table is not None:
+            codes = self.codes[rows]
+            if codes.min(initial=0) < 0:
+                self.inputs[0].read(rows, keys)  # raises the reason
+            return self.table[codes]
+        values = np.asarray(self.inputs[0].read(rows, keys)).reshape(len(rows))
+        if values.dtype.kind == "f" and not (whole := _are_whole(values)).all():
+            raise RecordError(f"{values[~whole][0]} is not a whole number, so it is no class. Choose another label=.")
+        labels = values.astype(np.int64, copy=False)
+        known = self.field.classes if self.table is None else self.table
+        if known is not None and labels.max(initial=-1) >= len(known):
+            raise RecordError(f"The label {labels.max()} has no name among {len(known):,} classes. Check classes=.")
+        # Negative labels mean "no class", and stay.
+        return labels if self.table is None else np.where(labels < 0, labels, self.table[np.maximum(labels, 0)])
+
+
+def from_names(
+    stored: Column, found: dict[str, NDArray[Any]], others: Iterable[str], classes: list[str] | None
+) -> Column:
+    """Number a text column. `others` holds the names in the other splits."""
+    own = found["names"].tolist()
+    labels, classes = numbering([*own, *others]) if classes is None else (_places(own, classes), classes)
+    return Classes(stored, classes, np.array([*(labels[name] for name in own), -1], np.int64), found["codes"])
+
+
+def from_numbers(stored: Column, classes: list[str] | None) -> Column:
+    names = stored.field.classes
+    if stored.field.kind == "class" and classes in (None, names):
+        return stored
+    if not names or classes is None:
+        return Classes(stored, classes)
+    is_subset = set(names) <= set(classes)
+    used = names if is_subset else [names[label] for label in np.unique(stored[:]) if 0 <= label < len(names)]
+    labels = _places(used, classes)
+    return Classes(stored, classes, np.array([labels.get(name, -1) for name in names], np.int64))
+
+
+def _places(names: list[str], classes: list[str]) -> dict[str, int]:
+    places = {name: place for place, name in enumerate(classes)}
+    if unknown := [name for name in names if name not in places]:
+        raise Error(
+            f"The data has the classes {listed(unknown)}, which are not in classes=[{listed(classes)}]. Add them."
+        )
+    return places
+
+
+def checked_classes(classes: Iterable[object] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | bytes | set | frozenset | dict) or not isinstance(classes, Iterable):
+        raise Error(f"classes= takes a list of names, in the order of their labels, not {classes!r:.80}.")
+    names = [str(name) for name in classes]
+    if not names or len(set(names)) < len(names):
+        raise Error(f"classes= must name each class once, and it has {listed(names) or 'none'}.")
+    return names
+
+
+def with_usual_names(columns: Columns, chosen: str | None) -> Columns:
+    """Rename each field that is the only one of its kind, and the class field that the user chose."""
+    renames = {chosen: LABEL, LABEL: DISPLACED_LABEL} if chosen and chosen != LABEL else {}
+    for kind, usual in USUAL_NAMES.items():
+        names = [name for name, column in columns.items() if column.field.kind == kind]
+        if len(names) == 1 and usual not in columns:
+            renames[names[0]] = usual
+    return {renames.get(name, name): column for name, column in columns.items()}

@@ -1,0 +1,183 @@
+"""Dividing a source's contents into its splits."""
+
+import inspect
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchline.core.errors import Error
+from batchline.formats import registry
+from batchline.formats.base import Source
+from batchline.formats.folder import Group, kind_by_name
+from batchline.formats.split_names import canonical, split_in
+from batchline.opening import names
+from batchline.opening.contents import Contents, Found, Stored
+from batchline.storage.trees import DiskTree, is_hidden
+
+OTHER = "other"  # the split of what belongs to none, beside a single named one
+
+
+@dataclass
+class Part:
+    """One split: data files of one format, or media."""
+
+    format: str
+    data: list[Found] = field(default_factory=list)
+    media: list[Group] = field(default_factory=list)
+    suspects: list[Found] = field(default_factory=list)  # named like the data, but not recognised
+
+
+Parts = dict[str | None, Part]
+
+
+def divide(contents: Contents, options: Mapping[str, Any]) -> Parts:
+    parts = _data_parts(contents, options) if contents.data else _media_parts(contents)
+    if len(parts) > 1 and None in parts and not contents.listing.is_file_list:
+        unplaced = parts.pop(None)
+        if len(parts) == 1 and not unplaced.media:
+            parts[OTHER] = unplaced
+        else:
+            contents.left_out["other"] += len(unplaced.data) + sum(group.length for group in unplaced.media)
+    elif list(parts) == [None]:
+        return {_title_split(contents): parts[None]}
+    return parts
+
+
+def _title_split(contents: Contents) -> str | None:
+    is_archive = len(contents.trees) > 1
+    return split_in(contents.title) if is_archive else names.plain_split(contents.title)
+
+
+def _data_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
+    format = contents.data[0].verdict.kind
+    assert format is not None
+    suspects = _suspects(contents)
+    contents.left_out["other"] += len(contents.rest) - len(suspects)
+    splits = _splits_by_name([found.stored for found in contents.data + suspects])
+    parts: Parts = {}
+    for found in contents.data:
+        for split in _inner_splits(format, found, options) or [splits[found.stored.path]]:
+            parts.setdefault(split, Part(format)).data.append(found)
+    for found in suspects:
+        split = splits[found.stored.path]
+        for part in [parts.setdefault(split, Part(format))] if split else parts.values():
+            part.suspects.append(found)
+    return parts
+
+
+def _splits_by_name(files: list[Stored]) -> dict[str, str | None]:
+    """Folders decide where they tell splits apart, and the files' own names where they do not."""
+    places = names.folder_places(dict.fromkeys((stored.folder for stored in files), False))
+    by_folder = {stored.path: places[stored.folder].split for stored in files}
+    by_file = names.file_splits(by_folder)
+    first, second = (by_folder, by_file) if len(set(by_file.values()) - {None}) < 2 else (by_file, by_folder)
+    if len(set(by_folder.values()) - {None}) > 1:
+        first, second = by_folder, by_file
+    return {path: first[path] or second[path] for path in by_folder}
+
+
+def _inner_splits(format: str, found: Found, options: Mapping[str, Any]) -> list[str]:
+    splits: Callable[..., list[str]] | None = getattr(registry.get(format), "splits", None)
+    if splits is None:
+        return []
+    own = {name: value for name, value in options.items() if name in option_names(splits)}
+    return list(dict.fromkeys(map(canonical, splits(Source([found.file]), **own))))
+
+
+def option_names(function: Callable[..., object]) -> list[str]:
+    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
+
+
+def _suspects(contents: Contents) -> list[Found]:
+    """The files that may be damaged parts of the dataset, and that must not be left out in silence."""
+    if not contents.rest:
+        return []
+    patterns = {names.pattern(found.stored.path) for found in contents.data}
+    suffixes = {names.suffix(found.stored.path) for found in contents.data} - {""}
+    paths = {found.file.path for found in contents.data}
+
+    def is_suspect(found: Found) -> bool:
+        path, fault = found.stored.path, found.verdict.fault
+        if path.endswith(names.UNFINISHED_SUFFIXES):
+            path = posixpath.splitext(path)[0]
+            if names.twin_key(path) in paths:
+                return False
+        if found.stored.is_named:
+            return not names.is_document(path)
+        if names.is_document(path) and not (names.pattern(path) in patterns and any(map(str.isdigit, path))):
+            return False
+        is_alike = names.pattern(path) in patterns or names.suffix(path) in suffixes
+        return is_alike or (fault is not None and not names.suffix(path) and split_in(path) is not None)
+
+    return list(filter(is_suspect, contents.rest))
+
+
+def _media_parts(contents: Contents) -> Parts:
+    contents.left_out["other"] += len(contents.rest)
+    tables = _topmost(contents.metadata)
+    contents.left_out["other"] += len(contents.metadata) - len(tables)
+    media = [group for group in contents.media if not group.folder.startswith(tuple(tables))]
+    places = names.folder_places({group.folder: True for group in media} | dict.fromkeys(tables, False))
+    described = {places[folder].split for folder in tables}
+    is_in_classes = None in described and (len(tables) > 1 or bool(media)) and contents.listing.is_whole
+    if is_in_classes or described & {places[group.folder].split for group in media}:
+        contents.left_out["other"] += len(tables)  # they describe only a part of their split
+        tables, media = {}, contents.media
+        places = names.folder_places({group.folder: True for group in media})
+    parts: Parts = {}
+    for folder, found in tables.items():
+        parts.setdefault(places[folder].split, Part("table")).data.append(found)
+    for group in media:
+        split, label = places[group.folder]
+        parts.setdefault(split, Part("folder")).media.append(group._replace(label=label))
+    for part in parts.values():
+        _drop_unlabelled(part, contents)
+    return parts
+
+
+def _topmost(tables: list[Found]) -> dict[str, Found]:
+    """By folder, the metadata tables that lie below no other. JSONL wins over CSV."""
+    kept: dict[str, Found] = {}
+    for found in sorted(tables, key=lambda found: (found.stored.rank, found.stored.folder, -len(found.stored.path))):
+        if not found.stored.folder.startswith(tuple(kept)):
+            kept[found.stored.folder] = found
+    return kept
+
+
+def _drop_unlabelled(part: Part, contents: Contents) -> None:
+    """Media beside the class folders are strays, unless they are the greater part."""
+    counts: Counter[bool] = Counter()
+    for group in part.media:
+        counts[group.label is None] += group.length
+    if len(counts) < 2:
+        return
+    if contents.listing.is_file_list:
+        part.media = [group._replace(label=None) for group in part.media]
+    elif counts[True] > counts[False]:
+        raise Error(
+            f"{contents.listing.name} holds {counts[True]:,} media files outside any class folder, and "
+            f"{counts[False]:,} inside one. Choose either with a glob, such as *.jpg or */*.jpg."
+        )
+    else:
+        contents.left_out["other"] += counts[True]
+        part.media = [group for group in part.media if group.label is not None]
+
+
+def sibling_classes(root: str, own: set[str]) -> set[str]:
+    """For a folder such as data/val that is opened alone, the classes that data/train and the like add."""
+    found: set[str] = set()
+    with suppress(OSError):
+        for sibling in os.scandir(os.path.dirname(root)) if names.plain_split(os.path.basename(root)) else ():
+            if names.plain_split(sibling.name) and sibling.is_dir():
+                theirs = {each.name for each in os.scandir(sibling) if each.is_dir() and not is_hidden(each.name)}
+                if theirs & own:
+                    found |= {name for name in theirs - own if _holds_media(os.path.join(sibling, name))}
+    return found
+
+
+def _holds_media(location: str) -> bool:
+    return any(kind_by_name(name) for run in DiskTree(location).walk() for name in run.names)

@@ -1,0 +1,136 @@
+"""From what the user typed to the files and folders that it names."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from batchline.core.errors import Error
+from batchline.storage.trees import DiskTree, Run, Tree, is_hidden, runs_of
+
+PathLike = str | os.PathLike[str]
+Sources = PathLike | Iterable[PathLike]
+
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Item(NamedTuple):
+    """One file, folder or glob of a source."""
+
+    tree: Tree
+    paths: list[str]  # in the tree; a folder's is empty or ends in a slash
+    is_named: bool  # one file that the user named, which can therefore not be left out
+
+    def runs(self) -> Iterator[Run]:
+        for folder, names in runs_of(self.paths):
+            yield from [Run(folder, names)] if names[0] else self.tree.walk(folder)
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str  # for messages
+    items: list[Item]
+    is_file_list: bool = False  # files that the user listed one by one, which are one dataset whatever their splits
+    is_whole: bool = False  # a single folder or file, and not a selection
+
+    def locations(self) -> list[str]:
+        """The files that were named, and the folders in which the others lie."""
+        places = (
+            os.path.join(item.tree.name, path if item.is_named else path[: path.rfind("/") + 1])
+            for item in self.items
+            for path in item.paths
+        )
+        return list(map(os.path.normpath, dict.fromkeys(places)))
+
+
+def absolute(source: Sources) -> str | list[str]:
+    """The source as text that means the same from any working directory."""
+    if isinstance(source, str | bytes | os.PathLike):
+        return _absolute(source)
+    if not isinstance(source, Iterable) or not (entries := list(source)):
+        raise Error(f"A source is a path, a glob or a list of one or more paths, not {source!r:.80}.")
+    return [_absolute(entry) for entry in entries]
+
+
+def _absolute(entry: object) -> str:
+    if not isinstance(entry, str | bytes | os.PathLike) or not (text := os.fsdecode(entry)) or "\0" in text:
+        raise Error(f"{entry!r:.80} is not a path. To wrap arrays, use bl.Dataset.")
+    parts = [text] if os.path.lexists(text) else text.split("::")  # how WebDataset joins brace ranges
+    return "::".join(_from_root(os.path.expanduser(part)) for part in parts)
+
+
+def _from_root(path: str) -> str:
+    # Dropping "link/.." as text would lead somewhere else than following it.
+    return os.path.realpath(path) if ".." in path.split("/") and os.path.exists(path) else os.path.abspath(path)
+
+
+def expand(source: str | list[str]) -> Listing:
+    """`source` is what `absolute` gives."""
+    entries = [source] if isinstance(source, str) else source
+    found = [match for entry in entries for match in _matches(entry)]
+    root = os.path.commonpath(list({match.root for match in found}))
+    tree, start = DiskTree(root), len(os.path.join(root, ""))
+    items = [Item(tree, [location[start:] for location in match.locations], match.is_named) for match in found]
+    return Listing(
+        entries[0] if len(entries) == 1 else f"{entries[0]} and {len(entries) - 1:,} more",
+        items,
+        is_file_list=isinstance(source, list) and len(found) == len(source) and all(item.is_named for item in items),
+        is_whole=len(found) == 1 and os.path.exists(entries[0]),
+    )
+
+
+class _Match(NamedTuple):
+    root: str
+    locations: list[str]
+    is_named: bool
+
+
+def _matches(entry: str) -> Iterator[_Match]:
+    if os.path.isfile(entry):
+        yield _Match(os.path.dirname(entry), [entry], True)
+    elif os.path.isdir(entry):
+        yield _Match(entry, [os.path.join(entry, "")], False)
+    elif os.path.exists(entry):
+        raise Error(f"{entry} is a pipe or a device, which cannot be read at any offset. Save it to a file first.")
+    elif "::" in entry or _BRACES.search(entry):
+        for variant in entry.split("::") if "::" in entry else expand_braces(entry):
+            yield from _matches(variant)
+    elif _WILDCARD.search(entry):
+        yield _glob(entry)
+    else:
+        raise Error(f"{entry} does not exist. Check the path.")
+
+
+def expand_braces(text: str) -> Iterator[str]:
+    """As a shell does: x-{08..10} and {a,b}."""
+    if not (match := _BRACES.search(text)):
+        yield text
+        return
+    first, last, choices = match.groups()
+    if choices is None:
+        step = 1 if int(first) <= int(last) else -1
+        width = max(len(first), len(last)) if re.search(r"\b0\d", match[0]) else 0
+        values: Iterable[str] = (f"{number:0{width}}" for number in range(int(first), int(last) + step, step))
+    else:
+        values = choices.split(",")
+    for value in values:
+        yield from expand_braces(text[: match.start()] + value + text[match.end() :])
+
+
+def _glob(pattern: str) -> _Match:
+    root = pattern
+    while not os.path.isdir(root):  # a folder that exists is meant literally, brackets and all
+        root = os.path.dirname(root)
+    root = os.path.join(root, "")
+    matches = {path.rstrip("/") for path in glob.iglob(pattern[len(root) :], root_dir=root, recursive=True)}
+    locations: list[str] = []
+    for path in sorted(path + "/" if os.path.isdir(root + path) else path for path in matches):
+        is_covered = bool(locations) and locations[-1].endswith("/") and (root + path).startswith(locations[-1])
+        if not is_covered and not any(map(is_hidden, path.split("/"))):
+            locations.append(root + path)
+    if not locations:
+        raise Error(f"No file matches {pattern}. Check the pattern.")
+    return _Match(os.path.normpath(root), locations, False)

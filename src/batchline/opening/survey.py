@@ -1,0 +1,131 @@
+"""A source as it has been looked over: its format, its splits, and the way to open each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from batchline.core.column import Column
+from batchline.core.errors import Error, UnknownNameError, listed, unknown_name
+from batchline.core.hashing import digest
+from batchline.dataset.dataset import Dataset
+from batchline.formats import registry
+from batchline.formats.split_names import canonical, in_order
+from batchline.opening import fields, reading, sources
+from batchline.opening.contents import Contents
+from batchline.opening.parts import Part, divide, sibling_classes
+from batchline.opening.reading import Opened
+from batchline.opening.recipe import Recipe
+from batchline.storage import cache
+from batchline.storage.files import File
+
+
+class Survey:
+    def __init__(self, source: sources.Sources, format: str | None = None, **options: Any) -> None:
+        self.source, self.typed_format = sources.absolute(source), format
+        self.fill = options.pop("fill", None) or {}
+        if not isinstance(self.fill, Mapping):
+            raise Error(f'fill= takes a value for each field, as in fill={{"age": 0}}, not {self.fill!r:.80}.')
+        self.options = {name: value for name, value in options.items() if value is not None or name != "layout"}
+        implied = "layout" if "layout" in self.options else "table" if "files" in self.options else None
+        self.listing = sources.expand(self.source)
+        contents = Contents(self.listing, implied if format is None else registry.resolve(format))
+        parts = divide(contents, self.options)
+        order: list[str | None] = [*in_order({split for split in parts if split}), None]
+        self.parts = {split: parts[split] for split in order if split in parts}
+        self.listed_data = contents.data
+        self.left_out = dict(+contents.left_out)
+
+    @property
+    def format(self) -> str:
+        return next(iter(self.parts.values())).format
+
+    @property
+    def splits(self) -> dict[str | None, list[File]]:
+        """Each split's data files. A source without splits has the one key None, and media are not listed."""
+        return {split: [found.file for found in part.data] for split, part in self.parts.items()}
+
+    def open(
+        self, split: str | None = None, classes: Iterable[object] | None = None, label: str | None = None
+    ) -> Dataset:
+        if not isinstance(label, str | None):
+            raise Error(f"label= takes the name of a field, not {label!r:.80}.")
+        class_names = fields.checked_classes(classes)
+        chosen, part = self._choose(split)
+        fill = {label if label and name == fields.LABEL else name: value for name, value in self.fill.items()}
+        opened = self._open_part(chosen, part, fill, label)
+        columns = dict(opened.ds.columns)
+        if name := fields.class_name(columns, label, may_guess=not opened.is_export):
+            if columns[name].field.is_numeric:
+                columns[name] = fields.from_numbers(columns[name], class_names)
+            else:
+                others = [] if class_names else self._other_class_names(part, name, fill)
+                columns[name] = fields.from_names(columns[name], self._codes(opened, chosen, name), others, class_names)
+        elif class_names:
+            raise Error(f"classes= needs a class field, and the fields are {listed(columns)}. Choose one with label=.")
+        if label or not opened.is_export:
+            columns = fields.with_usual_names(columns, name if label else None)
+        for filled in fill.keys() - columns.keys() - opened.ds.columns.keys():
+            raise unknown_name("field", filled, opened.ds.columns)
+        ds = Dataset(columns, ids=opened.ds.ids)
+        arguments = {"split": split, "format": self.typed_format, "classes": class_names, "label": label}
+        signature = digest(opened.signature, [field.classes for field in ds.fields.values()])
+        paths = self.listing.locations()
+        return Recipe(_open, self.source, arguments | self.options | {"fill": self.fill}, signature, paths).attach(ds)
+
+    def _choose(self, split: str | None) -> tuple[str | None, Part]:
+        if split is not None:
+            for name in (str(split), canonical(str(split))):
+                if name in self.parts:
+                    return name, self.parts[name]
+            if list(self.parts) == [None]:
+                raise Error(
+                    f"{self.listing.name} has no splits, so none is {split!r}. Leave out split=, or use ds.split."
+                )
+            raise unknown_name("split", split, filter(None, self.parts))
+        if len(self.parts) == 1:
+            return next(iter(self.parts.items()))
+        parts = self.parts.values()
+        if not self.listing.is_file_list or not 0 < sum(len(part.data) for part in parts) == len(self.listed_data):
+            raise Error(
+                f"{self.listing.name} holds several splits: {listed(filter(None, self.parts))}. "
+                f"Choose one, as in split={next(iter(self.parts))!r}."
+            )
+        return None, Part(self.format, self.listed_data, [], [found for part in parts for found in part.suspects])
+
+    def _open_part(self, split: str | None, part: Part, fill: Mapping[str, Any], label: str | None) -> Opened:
+        reading.check_options(part.format, self.options)
+        if part.media:
+            own = {group.label for each in self.parts.values() for group in each.media if group.label is not None}
+            classes = own | sibling_classes(self.listing.items[0].tree.name, own)
+            return reading.open_media(part, classes, self.listing.name, self.options)
+        if self.listing.is_whole and not any(found.stored.is_named for found in part.data):
+            reading.check_whole(part, self.listing.name)
+        about = {"split": split, "all_splits": self.splits, "fill": fill, "label": label, "format": self.typed_format}
+        return reading.open_data(part, self.options, **about)
+
+    def _other_class_names(self, own: Part, name: str, fill: Mapping[str, Any]) -> list[str]:
+        """The values of the text field `name` in the other splits, which need not have it."""
+        found: list[str] = []
+        for split, part in self.parts.items():
+            if part is not own and part.data:
+                try:
+                    opened = self._open_part(split, part, fill, None)
+                except UnknownNameError:  # it lacks a field that `fill` names
+                    opened = self._open_part(split, part, {}, None)
+                column: Column | None = opened.ds.columns.get(name)
+                if column is not None and not column.field.is_numeric:
+                    found += self._codes(opened, split, name)["names"].tolist()
+        return found
+
+    def _codes(self, opened: Opened, split: str | None, name: str) -> cache.Arrays:
+        key = digest(opened.signature, split, name, self.typed_format, self.options, self.fill)
+        return cache.arrays("labels", key, lambda: fields.named_codes(opened.ds[name]), source=self.listing.name)
+
+
+def survey(source: sources.Sources, format: str | None = None, **options: Any) -> Survey:
+    return Survey(source, format, **options)
+
+
+def _open(
+    source: sources.Sources, split: str | None, classes: list[str] | None, label: str | None, **rest: Any
+) -> Dataset:
+    return Survey(source, **rest).open(split, classes, label)

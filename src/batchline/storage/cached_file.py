@@ -1,0 +1,60 @@
+"""Files whose bytes are made from another file and kept in the cache."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from batchline.storage import cache
+from batchline.storage.files import File, Handle
+
+
+class CachedFile(File):
+    """Built when first read, and again whenever its cache entry is deleted or damaged. A subclass gives `build`."""
+
+    def __init__(self, source: File, kind: str, key: str = "") -> None:
+        self.source, self.kind, self.key = source, kind, key
+        self.name, self.path = source.name, source.path
+        self.copy: tuple[str, int] | None = None  # its location and size
+
+    @abstractmethod
+    def build(self, path: Path) -> None: ...
+
+    @property
+    def size(self) -> int:
+        if self.copy is None:
+            os.close(self._open())
+        assert self.copy is not None
+        return self.copy[1]
+
+    @property
+    def identity(self) -> str:
+        return f"{self.source.identity}>{self.kind}{self.key}"
+
+    def check(self) -> None:
+        self.source.check()
+
+    @contextmanager
+    def opened(self) -> Iterator[Handle]:
+        self.check()
+        descriptor = self._open()
+        try:
+            yield Handle(descriptor, 0)
+        finally:
+            os.close(descriptor)
+
+    def _open(self) -> int:
+        for _ in range(cache.ATTEMPTS + 1):
+            if self.copy is not None:
+                location, size = self.copy
+                with suppress(FileNotFoundError):
+                    descriptor = os.open(location, os.O_RDONLY)
+                    status = os.fstat(descriptor)
+                    if (status.st_size, status.st_mtime) == (size, cache.SEALED_TIME):
+                        return descriptor
+                    os.close(descriptor)
+            path = cache.entry(self.kind, self.identity, self.build, source=self.source.name)
+            with suppress(FileNotFoundError):
+                self.copy = str(path), path.stat().st_size
+        raise cache.no_room(self.name, "its entry keeps being deleted or changed")
