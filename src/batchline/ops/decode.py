@@ -21,8 +21,10 @@ class Decode(Op):
             raise unknown_name("image mode", self.mode, MODES)
 
     def on(self, column: Column, salt: int) -> Column:
-        decoders = [self._decoder(leaf) for leaf in column.leaves()]
-        return decoders[0] if column.leaves()[0] is column else _Redecoded(column, decoders)
+        decoders = {leaf: self._decoder(leaf) for leaf in column.leaves()}
+        decoded = decoders[column] if column in decoders else _Redecoded(column, decoders)
+        decoded.origin = self.on, (column, salt)  # a view that pickles by source comes back with new leaves
+        return decoded
 
     def _decoder(self, leaf: Column) -> EncodedImages:
         if isinstance(leaf, EncodedImages):
@@ -35,10 +37,10 @@ class Decode(Op):
 class _Redecoded(Column):
     """A view of encoded images, with other decoders in place of those behind it."""
 
-    def __init__(self, view: Column, decoders: list[EncodedImages]) -> None:
-        self.inputs, self.decoders = (view,), dict(zip(view.leaves(), decoders, strict=True))
-        self.field = decoders[0].field
-        for decoder in decoders:
+    def __init__(self, view: Column, decoders: dict[Column, EncodedImages]) -> None:
+        self.inputs, self.decoders = (view,), decoders
+        self.field = next(iter(decoders.values())).field
+        for decoder in decoders.values():
             if decoder.field != self.field:
                 raise Error(f"its parts decode to {self.field} and to {decoder.field}. Choose another mode.")
 

@@ -42,6 +42,8 @@ class Resize(Geometric):
     antialias: bool = True
 
     def __post_init__(self) -> None:
+        if isinstance(self.interpolation, int) and self.interpolation > max(arguments.PILLOW_FILTERS):
+            raise Error(f"Give Resize its size as one argument, (height, width): {(self.size, self.interpolation)}.")
         sides = () if self.size is None else arguments.pixel_counts("size", self.size, [1, 2], 1)
         if self.max_size is not None:
             if len(sides) == 2:

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from batchline.codecs.image import EncodedImages
 from batchline.core.column import Located, Piece
-from batchline.core.rows import Rows
+from batchline.core.errors import Error
+from batchline.core.field import Field
+from batchline.core.rows import Rows, Values
 from batchline.ops.image.layout import Layout
 from batchline.ops.image.plan import Plans
 
@@ -44,8 +46,16 @@ def sources(piece: Piece, layout: Layout, plan: Planner, method: int) -> Iterato
             yield from _decoded(piece.column, piece.rows, part, layout, plan, method)
         else:
             images = piece.column.read(piece.rows[part], piece.keys[part])
+            _check_shapes(images, field)
             sizes = np.array([layout.split(image.shape, 1)[:2] for image in images])
             yield _in_arrays(part, plan(part, sizes), [(image, 0, 0) for image in images], layout)
+
+
+def _check_shapes(images: Values, field: Field) -> None:
+    """The kernels trust the field, which for a callable was learnt from one row."""
+    for image in images:
+        if any(size not in (None, actual) for size, actual in zip(field.shape, image.shape, strict=True)):
+            raise Error(f"an image has the shape {image.shape}, where the first row promised {field.shape}.")
 
 
 def _stored(piece: Piece, layout: Layout, plan: Planner) -> Sources:

@@ -77,7 +77,7 @@ def source_boxes(plans: InPlans, method: int, boxes: OutTable) -> None:
 def _weight(distance: float, method: int) -> float:
     if method <= NEAREST_EXACT:
         return 1.0
-    if method != BICUBIC and method != ALIASED_BICUBIC:  # noqa: SIM109 - compiles faster
+    if method != BICUBIC and method != ALIASED_BICUBIC:
         return 1 - distance if distance < 1 else 0.0
     a = -0.5 if method == BICUBIC else -0.75
     if distance < 1:
