@@ -55,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except Exception as error:
         if os.environ.get("BATCHLINE_TRACEBACK"):
             raise
-        sys.exit(f"batchline: {printable(_message(error))}")
+        print(f"batchline: {printable(_message(error))}", file=sys.stderr)
+        sys.exit(1)
     sys.exit(0)
 
 

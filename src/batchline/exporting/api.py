@@ -6,7 +6,7 @@ from pathlib import Path
 
 from batchline.core.errors import Error, unknown_name, whole_number
 from batchline.dataset.dataset import Dataset
-from batchline.dataset.parts import Splits, by_split
+from batchline.dataset.parts import Splits, by_split, loose_files
 from batchline.exporting.containers import CONTAINERS, is_container, write_container
 from batchline.exporting.folders import write_folder
 from batchline.exporting.media import KINDS, LOSSY
@@ -40,7 +40,7 @@ def export(
     given = by_split(ds, "bl.export")
     splits = {name: _prepared(part, name, limit, invert) for name, part in given.items()}
     folders = folder_names([str(name) for name in splits]) if len(splits) > 1 else [""]
-    sources = [path for part in given.values() for path in source_paths(part)] if overwrite else []
+    sources = _sources(given) if overwrite and os.path.exists(out) else set()
     with staged(Path(out), overwrite=overwrite, sources=sources) as staging:
         for (split, part), name in zip(splits.items(), folders, strict=True):
             folder = staging / name
@@ -62,6 +62,11 @@ def _checked_target(to: str, quality: int | None) -> str:
     if quality is not None and whole_number("quality", quality, least=1) > 100:
         raise Error(f"quality goes from 1 to 100, not {quality}.")
     return to
+
+
+def _sources(splits: Splits) -> set[str]:
+    paths = [*(path for ds in splits.values() for path in source_paths(ds)), *loose_files(splits)]
+    return {*paths, *map(os.path.realpath, paths)}
 
 
 def _prepared(ds: Dataset, split: str | None, limit: int | None, invert: bool) -> Dataset:

@@ -62,9 +62,9 @@ class _Writer:
         stored_as = f"{name}_" if name == main_name or name.endswith("file_name") else name
         if name in self.media:
             return Entry(self.media[name].decoded_field, stored_as)
-        if field.shape.count(None) > 1:
+        if field.shape.count(None) > 1 or (field.shape and not field.is_numeric):
             raise Error(
-                f"The field {name!r} ({field}) varies along several axes, which {METADATA} cannot hold. "
+                f"The field {name!r} ({field}) has a shape that {METADATA} cannot hold. "
                 "Leave it out with --fields, or ds.select."
             )
         is_inexact_in_json = field.dtype == np.uint64 or field.dtype.kind == "c"

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,8 +18,11 @@ STAGING = ".batchline-partial"
 
 
 @contextmanager
-def staged(out: Path, *, overwrite: bool, sources: Sequence[str]) -> Iterator[Path]:
-    """Yield a hidden folder to fill. Its content becomes that of `out` if the block succeeds."""
+def staged(out: Path, *, overwrite: bool, sources: Set[str]) -> Iterator[Path]:
+    """Yield a hidden folder to fill. Its content becomes that of `out` if the block succeeds.
+
+    `sources` holds the real paths of files, and of folders of files, that must outlive the export.
+    """
     try:
         place = Path(os.path.realpath(out))
         is_new = not place.exists()
@@ -78,7 +81,7 @@ def _empty(staging: Path) -> None:
             path.unlink()
 
 
-def _clear_way(out: Path, overwrite: bool, sources: Sequence[str]) -> list[str]:
+def _clear_way(out: Path, overwrite: bool, sources: Set[str]) -> list[str]:
     """The files in `out` that are to go: an earlier export's, as its own records list them."""
     doomed = _interrupted(out)
     if overwrite:
@@ -105,7 +108,7 @@ def _interrupted(out: Path) -> list[str]:
     return journal.read_text(errors="surrogateescape").split("\0") if journal.is_file() else []
 
 
-def _move_in(staging: Path, out: Path, doomed: list[str], sources: Sequence[str]) -> None:
+def _move_in(staging: Path, out: Path, doomed: list[str], sources: Set[str]) -> None:
     new = [path for path in _files_under(staging) if path != UNFINISHED]
     _spare_sources(out, new, sources)
     folders = {os.path.dirname(path) for path in new}
@@ -132,10 +135,10 @@ def _real_folders(out: Path, folders: Iterable[str]) -> set[str]:
     return {folder for folder, place in places.items() if os.path.realpath(place) == str(place) and not place.is_file()}
 
 
-def _spare_sources(out: Path, paths: Iterable[str], sources: Sequence[str]) -> None:
-    in_use = {place for source in sources for place in (os.path.abspath(source), os.path.realpath(source))}
-    for path in paths if in_use else ():
-        if f"{out}/{path}" in in_use:
+def _spare_sources(out: Path, paths: Iterable[str], sources: Set[str]) -> None:
+    for path in paths if sources else ():
+        place = f"{out}/{path}"
+        if (place in sources or os.path.dirname(place) in sources) and os.path.lexists(place):
             raise Error(
                 f"Exporting to {out} would destroy {path}, which the dataset is read from. Choose a new folder."
             )

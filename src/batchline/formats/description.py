@@ -59,38 +59,42 @@ def read(file: File) -> Description:
 
 def restore(ds: Dataset, source: Source) -> Dataset | None:
     """`ds` with the fields that it was exported with, or None if its files are no export."""
-    descriptions = _descriptions(source)
-    first = descriptions[0] if descriptions else None
-    if any((other and other.fields) != (first and first.fields) for other in descriptions):
-        raise Error(
-            f"{source.files[0].name} and the files opened with it come from exports with different fields or "
-            "classes. Open each on its own, and put them together with bl.concat."
-        )
-    if first is None:
+    if (entries := _entries(source)) is None:
         return None
-    stored = {name: ds[name] for name in ds.fields}
+    stored = dict(ds.columns)
     columns = {
         name: restored(stored.pop(entry.stored_as), entry.field, f"{NAME} beside {source.files[0].name}", entry.base64)
-        for name, entry in first.fields.items()
+        for name, entry in entries.items()
         if entry.stored_as in stored
     }
     return Dataset(columns | {name: stored[name] for name in stored if name not in columns}, ids=ds.ids)
+
+
+def stored_fields(source: Source) -> dict[str, Field] | None:
+    """The exported fields under their stored names, for formats whose own records leave them in doubt."""
+    entries = _entries(source)
+    return None if entries is None else {entry.stored_as: entry.field for entry in entries.values()}
 
 
 def unfinished(folder: str) -> Error:
     return Error(f"{folder} holds an export that did not finish. Run the export again, or delete it.")
 
 
-def _descriptions(source: Source) -> list[Description | None]:
-    """One for each folder that the files lie in."""
-    firsts = {posixpath.dirname(file.name): file for file in reversed(source.files)}
-    return [_description_of(file, source) for file in firsts.values()]
+def _entries(source: Source) -> Mapping[str, Entry] | None:
+    one_a_folder = {posixpath.dirname(file.name): file for file in source.files}
+    first, *others = [_entries_beside(file, source) for file in one_a_folder.values()]
+    if any(other != first for other in others):
+        raise Error(
+            f"{source.files[0].name} and the files opened with it are not all exports with the same fields and "
+            "classes. Open each on its own, and put them together with bl.concat."
+        )
+    return first
 
 
-def _description_of(file: File, source: Source) -> Description | None:
+def _entries_beside(file: File, source: Source) -> Mapping[str, Entry] | None:
     beside = source.beside(file, NAME)
     description = beside and read(beside)
-    return description if description and posixpath.basename(file.path) in description.files else None
+    return description.fields if description and posixpath.basename(file.path) in description.files else None
 
 
 def _entry_as_json(name: str, entry: Entry) -> dict[str, Any]:

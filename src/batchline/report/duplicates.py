@@ -29,8 +29,8 @@ def row_hashes(columns: list[Values]) -> Hashes:
     for values in zip(*columns, strict=True):
         state = hashlib.sha1(usedforsecurity=False)
         for value in values:
-            if isinstance(value, str):
-                value = value.encode(errors="surrogatepass")
+            if isinstance(value, str | list):
+                value = ascii(value).encode()
             state.update(b"%a" % (len(value) if isinstance(value, bytes) else value.shape,))
             state.update(value if isinstance(value, bytes) else np.ascontiguousarray(value).data)
         digests += state.digest()[:8]

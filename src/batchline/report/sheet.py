@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from batchline.core.errors import Error, whole_number
 from batchline.dataset.dataset import Dataset
-from batchline.dataset.parts import Splits, by_split
+from batchline.dataset.parts import Splits, by_split, loose_files
 from batchline.report.fonts import font_for, plain_font
 from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles
 
@@ -34,6 +34,8 @@ def show(
     It is saved as `out` if that is given. Otherwise a notebook displays the result, and a terminal gets a small one.
     """
     splits = by_split(ds, "bl.show")
+    if out is not None and os.path.exists(out) and os.path.realpath(out) in map(os.path.realpath, loose_files(splits)):
+        raise Error(f"{out} is one of the pictures that the dataset is read from. Choose another name.")
     sheet = contact_sheet(splits, count, columns)
     if out is not None:
         _save(sheet, Path(out))
