@@ -1,0 +1,105 @@
+"""The payloads and labels of a pack."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchline.core.column import Column
+from batchline.core.errors import RecordError
+from batchline.core.field import TEXT, Field, class_field
+from batchline.core.rows import Keys, Rows, Values
+from batchline.formats import offsets
+from batchline.formats.payloads import fixed_bytes
+from batchline.formats.recordio import framing
+from batchline.storage.blobs import Buffer
+from batchline.storage.cache import Arrays
+from batchline.storage.files import File
+from batchline.storage.ranges import RangeBlobs
+
+# A range is a split record, of which so many bytes are skipped once it is joined, or else one of these.
+PAYLOAD, BAD_HEADER = -1, -2
+
+
+class Payloads(RangeBlobs):
+    def __init__(self, files: Sequence[File], index: Arrays, expected: str | None = None) -> None:
+        super().__init__(files, offsets.file_numbers(index["counts"]), index["offsets"], index["sizes"])
+        self.skips, self.numbers = index["skips"], index["numbers"]
+        self.expected = expected  # what no record may lack
+
+    def fetch(self, rows: Rows) -> list[Any]:
+        self.check_headers(rows)
+        blobs: list[Buffer] = list(super().fetch(rows))
+        for slot in np.flatnonzero(self.skips[rows] != PAYLOAD).tolist():
+            blobs[slot] = framing.joined(memoryview(blobs[slot]))[self.skips[rows[slot]] :]
+        if self.expected and not all(blobs):
+            raise RecordError(
+                f"{self.where(rows[list(map(len, blobs)).index(0)])} has a header and no {self.expected}. "
+                'Leave that row out, or pass on_error="skip" to the Loader.'
+            )
+        return blobs
+
+    def heads(self, rows: Rows, size: int) -> list[Any]:
+        return super().heads(rows, size) if (self.skips[rows] == PAYLOAD).all() else self.fetch(rows)
+
+    def fixed_bytes(self) -> Column | None:
+        return fixed_bytes(self) if (self.skips == PAYLOAD).all() else None
+
+    def check_headers(self, rows: Rows) -> None:
+        if (is_bad := self.skips[rows] == BAD_HEADER).any():
+            raise RecordError(
+                f"{self.where(rows[is_bad.argmax()])} is too short for its header, so it is damaged. "
+                "If the pack's records have no headers, pass parse=False to bl.open."
+            )
+
+    def where(self, row: int) -> str:
+        return f"{self.files[int(self.file_numbers[row])].name}, record {self.numbers[row]}"
+
+
+class Labels(Column):
+    """Lone whole numbers are classes. All other labels stay float32."""
+
+    def __init__(self, payloads: Payloads, index: Arrays, is_vector: bool) -> None:
+        self.payloads, self.values, self.counts = payloads, index["labels"], index["label_counts"]
+        present = self.counts[self.counts > 0]
+        width = int(present[0]) if len(present) and (present == present[0]).all() else None
+        self.starts = offsets.narrow(self.counts.cumsum(dtype=np.int64) - self.counts)
+        if is_vector:
+            self.field = Field("array", np.dtype(np.float32), (width,))
+        elif (np.abs(self.values) < 2**62).all() and (self.values == self.values.round()).all():
+            self.field = class_field()
+        else:
+            self.field = Field("array", np.dtype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        self.payloads.check_headers(rows)
+        starts = self.starts[rows].astype(np.int64)
+        match self.field.shape:
+            case (None,):
+                spans = zip(starts.tolist(), self.counts[rows].tolist(), strict=True)
+                return [self.values[start : start + count].copy() for start, count in spans]
+            case (int(width),):
+                return self.values[starts[:, None] + np.arange(width)]
+        return self.values[starts].astype(self.field.dtype)
+
+    def lengths(self, rows: Rows, keys: Keys) -> Rows:
+        return self.counts[rows].astype(np.int64)
+
+
+class Ids(Column):
+    """`file:record`, where records that are no rows count too."""
+
+    field = TEXT
+
+    def __init__(self, payloads: Payloads) -> None:
+        self.payloads = payloads
+
+    def __len__(self) -> int:
+        return len(self.payloads)
+
+    def read(self, rows: Rows, keys: Keys) -> list[str]:
+        places = zip(self.payloads.file_numbers[rows].tolist(), self.payloads.numbers[rows].tolist(), strict=True)
+        return [f"{self.payloads.files[file].path}:{record}" for file, record in places]

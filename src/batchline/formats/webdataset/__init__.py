@@ -1,0 +1,52 @@
+"""WebDataset: tar shards in which adjacent members with one key are a sample."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from batchline.core.column import Column
+from batchline.core.errors import Error
+from batchline.core.field import BYTES, TEXT, Field, class_field
+from batchline.dataset.dataset import Dataset
+from batchline.formats import offsets, payloads
+from batchline.formats.base import Source
+from batchline.formats.webdataset import columns, survey
+from batchline.formats.webdataset.samples import last_extension, sniff
+from batchline.formats.webdataset.writing import write
+
+__all__ = ["open", "sniff", "write"]
+
+
+def open(source: Source) -> Dataset:
+    """Each extension is a field, and the keys are the ids."""
+    files = source.files
+    index = offsets.load("webdataset", files, survey.scan, lambda scans: survey.merge(files, scans))
+    notes = offsets.unpack(index["notes"])
+    if not notes:
+        raise Error(f"{files[0].name} holds no samples. A WebDataset's members have names such as 0001.jpg.")
+    names = [field["name"] for field in notes]
+    payloads.check_fill_names(source.fill, names)
+    keys, members = survey.members_of(files, index, names)
+    return Dataset(
+        {name: _column(*field, source.fill) for name, *field in zip(names, members, notes, strict=True)}, ids=keys
+    )
+
+
+def _column(members: columns.Members, notes: survey.Notes, fill: Mapping[str, Any]) -> Column:
+    """Also gives `members` the stand-in for missing ones, spelt as a member would be."""
+    name, kind = members.name, notes["kind"]
+    if "dtype" in notes:
+        field = Field(kind, np.dtype(notes["dtype"]), tuple(notes["shape"]))
+        if (value := payloads.fill_value(fill, name, field)) is not None:
+            np.save(stream := io.BytesIO(), value)
+            members.fill = stream.getvalue()
+        return columns.Arrays(members, field)
+    if kind == "class":
+        field = class_field() if last_extension(name) == "cls" else Field("array", np.dtype(np.int64))
+        if (value := payloads.fill_value(fill, name, field)) is not None:
+            members.fill = str(value).encode()
+        return columns.Integers(members, field)
+    members.fill = payloads.fill_value(fill, name, BYTES)
+    return columns.Texts(members, TEXT) if kind == "text" else payloads.decoded(members, kind)

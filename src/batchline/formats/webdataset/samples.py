@@ -1,0 +1,92 @@
+"""Grouping a shard's members into samples, and telling a shard from any other tar."""
+
+import operator
+import re
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from batchline.codecs.audio import AUDIO_SUFFIXES
+from batchline.codecs.image import IMAGE_SUFFIXES
+from batchline.core.errors import Error
+from batchline.core.field import Kind
+from batchline.core.rows import Rows
+from batchline.storage import tar
+from batchline.storage.files import File
+
+KINDS: dict[str, Kind] = {
+    **{suffix[1:]: "image" for suffix in IMAGE_SUFFIXES},
+    **{suffix[1:]: "audio" for suffix in AUDIO_SUFFIXES},
+    **dict.fromkeys(("txt", "text", "transcript", "json", "jsn"), "text"),
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), "class"),
+    **dict.fromkeys(("pkl", "pickle", "pyd", "pth", "npz", "mp", "msg", "cbor", "ten", "tb", "mp4"), "bytes"),
+    "npy": "array",
+}
+SNIFFED_SAMPLES = 8
+SNIFFED_BYTES = [1 << bits for bits in range(14, 27, 2)]
+
+# Hidden files and folders, what macOS adds, and WebDataset's own metadata.
+_HIDDEN = re.compile(r"(?:^|/)(?:\.(?!\.?/)|__MACOSX/)|^__[^/]*__(?:/|$)")
+_NUMBERED = re.compile(r"\d{9}")
+
+
+class Samples(NamedTuple):
+    keys: list[str]  # one a sample
+    extensions: list[str]  # each once
+    # One a member:
+    samples: Rows
+    codes: Rows  # into `extensions`
+    offsets: Rows
+    sizes: Rows
+
+
+def grouped(members: tar.Members) -> Samples:
+    """A name splits at the first dot of its last part, and adjacent members with one key are a sample."""
+    names = members.names
+    dots = np.array([name.find(".", name.rfind("/") + 1) for name in names], np.int64)
+    is_kept = dots >= 0
+    listing = "/" + "/".join(names).replace("./", "")
+    if "/." in listing or "/__" in listing:  # rare, and slow to test name by name
+        is_kept &= np.array([_HIDDEN.search(name) is None for name in names])
+    split = list(compress(zip(names, dots.tolist(), strict=True), is_kept.tolist()))
+    keys = [name[:dot] for name, dot in split]
+    numbers: dict[str, int] = {}
+    codes = [numbers.setdefault(name[dot + 1 :].lower(), len(numbers)) for name, dot in split]
+    is_first = list(map(operator.ne, keys, [None, *keys]))
+    samples = np.cumsum(is_first, dtype=np.int64) - 1
+    offsets, sizes = members.offsets[is_kept], members.sizes[is_kept]
+    return Samples(list(compress(keys, is_first)), list(numbers), samples, np.array(codes, np.int64), offsets, sizes)
+
+
+def last_extension(extension: str) -> str:
+    return extension.removesuffix(".gz").rpartition(".")[2]
+
+
+def sniff(file: File) -> bool:
+    try:
+        if tar.is_tar(file.head(SNIFFED_BYTES[0])):
+            for size in SNIFFED_BYTES:
+                first = grouped(tar.first_members(head := file.head(size)))
+                is_all = len(head) < size
+                if (is_shard := _is_shard(first, is_all)) or is_all or len(first.keys) > SNIFFED_SAMPLES:
+                    return is_shard
+    except Error:
+        pass  # opening it as an archive reports the damage
+    return False
+
+
+def _is_shard(first: Samples, is_all: bool) -> bool:
+    """Whether samples repeat a set of fields, or are numbered as only shards' are."""
+    if len(first.keys) < (1 if is_all else 2):
+        return False
+    if all(map(_NUMBERED.fullmatch, first.keys)):
+        return True
+    common = np.flatnonzero(np.bincount(first.codes) >= min(2, len(first.keys)))
+    extensions = [first.extensions[code] for code in common]
+    types = set(map(last_extension, extensions))
+    if len(first.extensions) == 1:
+        return types <= {"txt", "json", "cls"} and all(key[-1:].isdigit() for key in first.keys)
+    is_paired = np.bincount(first.samples[np.isin(first.codes, common)], minlength=1).max() > 1
+    is_a_series = len(types) == 1 and any(extension[:1].isdigit() for extension in extensions)  # cat.1.jpg, cat.2.jpg
+    return bool(is_paired) and not is_a_series and not types.isdisjoint(KINDS)
