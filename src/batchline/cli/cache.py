@@ -12,7 +12,7 @@ ACTIONS = ("list", "clear")
 
 
 def cache(
-    action: Annotated[str, typer.Argument(metavar="[list|clear]", help="What to do.")] = "list",
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="list or clear.")] = "list",
     clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -23,7 +23,7 @@ for batch in bl.Loader(train, 256, shuffle=True):
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where its files go.")] = Path("batchline-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where its files go.")] = Path("batchline-demo"),
 ) -> None:
     """Draw a small dataset, then open it, look at it, export it and feed it in batches."""
     from batchline.cli.shapes import write_shapes

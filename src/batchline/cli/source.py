@@ -25,7 +25,7 @@ def _option(text: str, metavar: str, *names: str) -> Any:
 
 @dataclass
 class Source:
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, a folder, an archive, a glob or a URL.")]
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, an archive, a glob or a URL.")]
     split: Annotated[str | None, _option("Only this split; otherwise every one.", "NAME")] = None
     format: Annotated[str | None, _option("The format, if the content does not tell.", "NAME")] = None
     fields: Annotated[str | None, _option("Only these fields.", "A,B")] = None

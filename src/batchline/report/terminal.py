@@ -16,7 +16,7 @@ from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles
 
 LARGEST_SIDE = 32
 GAP = 2
-PIPE_WIDTH = 100
+PIPE_WIDTH = 80
 TABLE_ROWS, CELL_LENGTH = 10, 40
 SHADES = np.array(list(" .:-=+*#%@"))
 
@@ -45,7 +45,7 @@ def _print_tiles(ds: Dataset, count: int | None, columns: int | None, lines: int
         grid = Table.grid(padding=(0, GAP))
         grid.add_row(*(draw(picture) for tile in line for picture in map(_shrunk, tile.pictures)))
         grid.add_row(*(cell for tile in line for cell in [_caption(tile), *[""] * (len(tile.pictures) - 1)]))
-        screen.print(grid, "")
+        screen.print(grid)
         screen.print()
 
 
@@ -71,15 +71,15 @@ def _half_blocks(picture: Image.Image) -> Text:
 
 def _shades(picture: Image.Image) -> Text:
     gray = np.asarray(ImageOps.autocontrast(picture.convert("L").reduce((1, 2))), np.int64)
-    ink = 255 - gray if np.median(gray) > 127 else gray  # the background stays blank
+    ink = 255 - gray if np.median(gray[:, [0, -1]]) > 127 else gray  # the background stays blank
     lines = ("".join(line) for line in SHADES[ink * len(SHADES) // 256])
     return Text("\n".join(lines), no_wrap=True, overflow="crop")
 
 
 def _caption(tile: Tile) -> Text:
-    caption = Text.assemble((f"#{tile.row} ", "dim"), (tile.caption, "bold"), (f" {tile.note}".rstrip(), "dim"))
-    caption.truncate(LARGEST_SIDE - 4, overflow="ellipsis")
-    return caption
+    name = Text(tile.caption, "bold")
+    name.truncate(LARGEST_SIDE - 4, overflow="ellipsis")
+    return Text("\n").join(filter(None, [name, Text(f"#{tile.row}  {tile.note}".rstrip(), "dim")]))
 
 
 def _print_values(ds: Dataset, count: int) -> None:
