@@ -60,9 +60,12 @@ def test_a_loader_refuses_mixed_clips(mixed, batch_size):
 
 
 def test_rates_are_kept_apart_behind_concat_and_pair(tmp_path):
-    slow, fast = (folder_of(tmp_path / str(rate), [(tone(rate, 0.25), rate)] * 4) for rate in (8000, 44100))
-    both = bl.concat([slow, fast])
-    paired = bl.pair(slow.select("label"), both, on="label")
+    usual, odd = (tone(8000, 0.25), 8000), (tone(44100, 0.25), 44100)
+    clean = folder_of(tmp_path / "clean", [usual] * 4)
+    mostly = folder_of(tmp_path / "mostly", [usual, odd, *[usual] * 10])
+    assert mostly.fields["audio"].rate == 8000
+    both = bl.concat([clean, mostly])
+    paired = bl.pair(clean.select("label"), both[[5, -1]], on="label")
     for ds in both, paired:
         with pytest.raises(bl.Error, match=r"8000, 44100.*Resample"):
             list(bl.Loader(ds, 4))
