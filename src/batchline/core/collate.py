@@ -41,13 +41,13 @@ def stack(values: Values, field: Field) -> NDArray[Any]:
         return np.array(values, object)
     if not values:
         return np.empty((0, *(size or 0 for size in field.shape)), field.dtype)
-    _check_shapes(values, field, first_axis=0)
+    _check_alike(values, field, first_axis=0)
     return np.stack(values, out=buffers.empty((len(values), *np.shape(values[0])), values[0].dtype))
 
 
 def pad(values: Values, field: Field, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """One array for values whose first axis varies, and their lengths. Converts to the field's dtype."""
-    _check_shapes(values, field, first_axis=1)
+    _check_alike(values, field, first_axis=1)
     lengths = np.fromiter(map(len, values), np.int64, len(values))
     rest = values[0].shape[1:] if len(values) else [size or 0 for size in field.shape[1:]]
     batch = buffers.empty((len(values), padded_length(lengths, padding), *rest), field.dtype)
@@ -68,12 +68,14 @@ def padded_length(lengths: NDArray[np.int64], padding: Padding) -> int:
     return longest if padding.length is None else padding.length
 
 
-def _check_shapes(values: Sequence[Any] | NDArray[Any], field: Field, first_axis: int) -> None:
+def _check_alike(values: Sequence[Any] | NDArray[Any], field: Field, first_axis: int) -> None:
     for slot, value in enumerate(values):
         if value.shape[first_axis:] != values[0].shape[first_axis:]:
             raise MisfitError(
                 f"the shape {value.shape} cannot be stacked with {values[0].shape}. {_remedy(field, first_axis)}", slot
             )
+        if value.dtype != values[0].dtype:
+            raise MisfitError(f"{value.dtype} cannot be stacked with {values[0].dtype}. Decode them alike.", slot)
 
 
 def _remedy(field: Field, first_axis: int) -> str:

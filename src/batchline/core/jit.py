@@ -104,7 +104,7 @@ class Kernel(Generic[P, R]):
         signature = tuple(
             _SCALARS.get(hint) or hint.__metadata__[0] for name, hint in hints.items() if name != "return"
         )
-        dispatcher: Any = numba.njit(**_OPTIONS, **self.options)(self.function)
+        dispatcher: Any = numba.njit(**_OPTIONS | self.options)(self.function)
         if folder is not None:
             config: Any = numba.config
             usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)

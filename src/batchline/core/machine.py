@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+MOST_LOCAL_RANKS = 8
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
@@ -18,12 +19,12 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path("batchline")
 
 
-def usable_cores(local_ranks: int | None = None) -> int:
+def usable_cores() -> int:
     """The processors left by affinity and the cgroup quota, divided among the ranks on this machine."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     machine = min([os.cpu_count() or allowed, *_cpu_quotas()])
     # A launcher that pins each rank to its own cores has already done the dividing.
-    return max(1, min(allowed, machine // (local_ranks or launched_local_ranks())))
+    return max(1, min(allowed, machine // launched_local_ranks()))
 
 
 def launched_local_ranks() -> int:
@@ -31,7 +32,9 @@ def launched_local_ranks() -> int:
         count = os.environ.get(name, "").split(",")[0].partition("(")[0]  # Slurm writes "4(x2),3"
         if count.isdigit():
             return max(1, int(count))
-    return 1
+    # Lightning gives no local count, so take the whole job to be here, up to what one machine usually holds.
+    ranks = os.environ.get("WORLD_SIZE", "")
+    return min(int(ranks), MOST_LOCAL_RANKS) or 1 if ranks.isdigit() and "LOCAL_RANK" in os.environ else 1
 
 
 def usable_memory() -> int:

@@ -164,11 +164,14 @@ class Dataset:
         """Keep rows in memory as they are first read, up to `max_bytes` (by default a quarter of the memory)."""
         return self._with(cached_columns(self.columns, max_bytes))
 
-    def to_ray(self, *, seed: int = 0, epoch: int = 0, blocks: int | None = None) -> Any:
-        """A Ray Data dataset whose read tasks each open and read their own run of rows."""
+    def to_ray(self, *, seed: int | None = None, blocks: int | None = None) -> Any:
+        """A Ray Data dataset whose tasks each open the source and read their own run of rows.
+
+        Its rows equal `ds[i]`; a `seed` gives random ops other draws.
+        """
         from batchline.integrations.ray import to_ray
 
-        return to_ray(self, seed=seed, epoch=epoch, blocks=blocks)
+        return to_ray(self, seed, blocks)
 
     def fingerprint(self) -> str:
         """A cheap digest of the stored rows, whatever their folder, field names and ops."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from batchline.core import collate, scope
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, unknown_name
@@ -26,6 +24,7 @@ class Made:
     """The outcome of some steps: the batches before any error, so that a failure shows at its own step."""
 
     batches: list[Any] = field(default_factory=list)
+    rows: list[Rows] = field(default_factory=list)  # of each batch
     error: Exception | None = None
     skipped: dict[int, list[RecordError]] = field(default_factory=dict)  # by the batch's number here
     stages: dict[str, float] = field(default_factory=dict)
@@ -69,7 +68,9 @@ class BatchMaker:
         failure = None
         if self.reads_steps_together and len(steps.rows) > 1:
             try:
-                return self._finish(self._read(steps.rows.ravel(), steps.keys.ravel(), None), steps.real, made)
+                return self._finish(
+                    self._read(steps.rows.ravel(), steps.keys.ravel(), None), steps.rows, steps.real, made
+                )
             except Exception as error:
                 failure = error
         for step in range(len(steps.rows)):
@@ -93,7 +94,7 @@ class BatchMaker:
                 rows[slot], keys[slot] = self._stand_in(epoch, int(keys[slot]), width, error)
                 real[0, slot] = False
             values = self._read(rows, keys, width)
-        self._finish(values, real, made)
+        self._finish(values, rows[None], real, made)
 
     def _stand_in(self, epoch: Epoch, key: int, width: int | None, error: RecordError) -> tuple[int, int]:
         rows, keys = epoch.stand_ins(key, width, STAND_IN_TRIES)
@@ -118,12 +119,13 @@ class BatchMaker:
 
         return self.ds.read_with(read, rows, keys) | lengths
 
-    def _finish(self, values: dict[str, Values], real: Any, made: Made) -> None:
+    def _finish(self, values: dict[str, Values], rows: Rows, real: Any, made: Made) -> None:
         """Cut the values of `len(real)` steps into batches."""
         if MASK in self.sources and not self.sources[MASK]:
             values[MASK] = real.flatten()
         parts = [self._cut(name, values[name], real.shape) for name in self.names]
         made.size += sum(getattr(value, "nbytes", None) or sum(map(len, value)) for value in values.values())
+        made.rows += list(rows)
         batches = zip(*parts, strict=True)
         made.batches += batches if self.unpack else [dict(zip(self.names, batch)) for batch in batches]  # noqa: B905
 

@@ -1,7 +1,7 @@
 """Sharing an epoch's steps out to threads: how many to a task, and how far ahead."""
 
 import functools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from time import perf_counter
@@ -20,22 +20,23 @@ class Feed:
     """Learns the cost of a step as it goes, and keeps the Loader's statistics."""
 
     def __init__(self) -> None:
-        self.threads = 0
         self.steps_per_task, self.task_bytes = 1, 0
         self.wait_seconds = 0.0
-        self.stages: Counter[str] = Counter()
+        self.stages: defaultdict[str, float] = defaultdict(float)
 
-    def run(self, make: Callable[[Steps], Made], blocks: Iterator[Steps], count: int) -> Generator[Made, None, None]:
+    def run(
+        self, make: Callable[[Steps], Made], blocks: Iterator[Steps], count: int, threads: int
+    ) -> Generator[Made, None, None]:
         """Make `count` steps, in order."""
         tasks = self._tasks(blocks)
         # The first step ever shows what steps cost, and an epoch that is one task is not worth a thread.
-        while count and (not self.threads or not self.task_bytes or count <= self.steps_per_task):
+        while count and (not threads or not self.task_bytes or count <= self.steps_per_task):
             made = self._waited(functools.partial(make, next(tasks)))
             count -= len(made.batches)
             yield made
         if not count:
             return
-        prefetcher: Prefetcher[Made] = Prefetcher(self.threads)
+        prefetcher: Prefetcher[Made] = Prefetcher(threads)
         with closing(prefetcher):
             self._top_up(prefetcher, make, tasks)
             while prefetcher.pending:
@@ -52,7 +53,7 @@ class Feed:
                 start = stop
 
     def _top_up(self, prefetcher: Prefetcher[Made], make: Callable[[Steps], Made], tasks: Iterator[Steps]) -> None:
-        ahead = max(1, min(self.threads + 2, AHEAD_BYTES // self.task_bytes))
+        ahead = max(1, min(prefetcher.threads + 2, AHEAD_BYTES // self.task_bytes))
         while len(prefetcher.pending) < ahead and (steps := next(tasks, None)) is not None:
             prefetcher.submit(functools.partial(make, steps))
 
@@ -61,17 +62,16 @@ class Feed:
         made = get()
         self.wait_seconds += perf_counter() - start
         for name, seconds in made.stages.items():
-            self.stages[name] += seconds  # type: ignore[assignment]
+            self.stages[name] += seconds
         self.task_bytes = max(made.size, 1)
         room = min(TASK_SECONDS / made.seconds, TASK_BYTES / self.task_bytes)
         self.steps_per_task = max(1, int(len(made.batches) * room))
         return made
 
     def report(self) -> dict[str, Any]:
-        stages = dict(self.stages.most_common())
+        stages = dict(sorted(self.stages.items(), key=lambda stage: -stage[1]))
         bottleneck = next(iter(stages), None)
         return {
-            "threads": self.threads,
             "wait_seconds": self.wait_seconds,
             "stages": stages,
             "bottleneck": bottleneck,

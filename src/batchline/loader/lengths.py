@@ -33,14 +33,14 @@ class Widths:
     def __call__(self, rows: Rows, keys: Keys) -> Rows:
         lengths = self._measure(self.ds, rows, keys) if self.is_random else self._lengths[rows]
         # Any row can stand in for an unreadable one in the widest bucket.
-        return widths_of(np.where(lengths == UNREADABLE, self._bounds[-1], lengths), self._bounds)
+        return widths_of(np.where(lengths == UNREADABLE, self.bounds[-1], lengths), self.bounds)
 
     @functools.cached_property
     def _lengths(self) -> Rows:
         return self._measure_all(self.ds)
 
     @functools.cached_property
-    def _bounds(self) -> Rows:
+    def bounds(self) -> Rows:
         candidates = [self._lengths]
         if self.is_random and self.column.leaves() != [self.column]:  # a later epoch can draw a longer partner
             candidates += [self._measure_all(Dataset({self.buckets.field: leaf})) for leaf in self.column.leaves()]

@@ -2,9 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal, Self, get_args
+
+import numpy as np
 
 from batchline.core.errors import Error, RecordError, unknown_name, whole_number
 from batchline.core.hashing import digest
@@ -20,7 +22,7 @@ from batchline.loader.weights import row_weights
 from batchline.order.buckets import Buckets
 from batchline.order.draws import Draws
 from batchline.order.epoch import Epoch
-from batchline.order.steps import Last, Shard, cut
+from batchline.order.steps import Last, Shard, cut, nth_step
 
 MOST_DEFAULT_THREADS = 16  # beyond this they mostly queue for the GIL
 SKIPPABLE_SHARE, SKIPPABLE_ROWS = 0.01, 10
@@ -67,6 +69,7 @@ class Loader:
         self.last: Last = last
         self.buckets = buckets
         self.skipped: list[RecordError] = []  # one for each bad row met so far, with its `row` and `field`
+        self.batch_rows = np.empty(0, np.int64)  # the row numbers of the latest batch
 
         skip = on_error == "skip"
         self._draws = Draws(len(ds), whole_number("seed", seed, -(2**63)), bool(shuffle), row_weights(ds, weights))
@@ -80,7 +83,8 @@ class Loader:
             mask=skip or last == "pad",
         )
         self._shard, self._wants_shard = given_shard(shard), shard is True
-        self._threads = None if threads is None else whole_number("threads", threads)
+        if threads is not None:
+            self.threads = whole_number("threads", threads)
         self._feed = Feed()
         self._position = Position(epoch=0)
         self._batches = 0
@@ -95,10 +99,19 @@ class Loader:
         self._shard = None if shard == ALONE else shard
         return shard
 
+    @functools.cached_property
+    def threads(self) -> int:
+        return min(usable_cores(), MOST_DEFAULT_THREADS)
+
     @property
     def names(self) -> list[str]:
         """What each batch holds, in order."""
         return list(self._maker.names)
+
+    @property
+    def bucket_lengths(self) -> list[int] | None:
+        """The lengths that batches are padded to, if there are buckets."""
+        return None if self._widths is None else self._widths.bounds.tolist()
 
     @property
     def sampler(self) -> Self:
@@ -127,7 +140,7 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Since the loader was made: the seconds that the consumer waited, and the threads' seconds by stage."""
-        return {"batches": self._batches, **self._feed.report()}
+        return {"batches": self._batches, "threads": self.threads, **self._feed.report()}
 
     def keras(self, x: str | Sequence[str] = "image", y: str | Sequence[str] | None = "label") -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`."""
@@ -136,6 +149,39 @@ class Loader:
         return LoaderDataset(self, x, y)
 
     def __iter__(self) -> Iterator[Any]:
+        epoch, position = self._take_epoch()
+        runs = epoch.runs(position.rows)
+        following = self._start_of(position.epoch + 1)
+        steps_left = sum(run.steps for run in runs)
+        ends = itertools.chain.from_iterable(range(run.start + run.size, run.end + 1, run.size) for run in runs)
+        if not steps_left:
+            self._position = following
+
+        make = functools.partial(self._maker.make, epoch)
+        made = self._feed.run(make, epoch.blocks(runs), steps_left, self.threads)
+        with closing(made):
+            for batch, position.rows in zip(
+                self._maker.target.deliver(self._unbundled(made, set())), ends, strict=False
+            ):
+                self._batches += 1
+                steps_left -= 1
+                if not steps_left and self._position is position:
+                    self._position = following
+                yield batch
+
+    def indexed_epoch(self) -> Callable[[int], Any]:
+        """Use up the next epoch, and give a function that makes any batch of it on the caller's thread."""
+        epoch, position = self._take_epoch()
+        runs, failed = epoch.runs(epoch.first_place), set[int | None]()
+        self._position = self._start_of(position.epoch + 1)
+
+        def batch(step: int) -> Any:
+            (steps,) = epoch.blocks([nth_step(runs, step)])
+            return next(self._maker.target.deliver(self._unbundled([self._maker.make(epoch, steps)], failed)))
+
+        return batch
+
+    def _take_epoch(self) -> tuple[Epoch, Position]:
         if self._position.is_taken:
             self._position = self._start_of(self._position.epoch + 1)
         position = self._position
@@ -148,33 +194,17 @@ class Loader:
             last=self.last,
             widths_of=self._widths,
         )
-        runs = epoch.runs(position.rows)
+        epoch.runs(position.rows)  # an epoch that cannot be dealt out must raise before it counts as taken
         position.is_taken = True
-        following = self._start_of(position.epoch + 1)
-        steps_left = sum(run.steps for run in runs)
-        ends = itertools.chain.from_iterable(range(run.start + run.size, run.end + 1, run.size) for run in runs)
-        if not steps_left:
-            self._position = following
+        return epoch, position
 
-        self._feed.threads = self._default_threads() if self._threads is None else self._threads
-        made = self._feed.run(functools.partial(self._maker.make, epoch), epoch.blocks(runs), steps_left)
-        with closing(made):
-            for batch, position.rows in zip(self._maker.target.deliver(self._unbundled(made)), ends, strict=False):
-                self._batches += 1
-                steps_left -= 1
-                if not steps_left and self._position is position:
-                    self._position = following
-                yield batch
-
-    def _unbundled(self, bundles: Iterator[Made]) -> Iterator[Any]:
-        failed: set[int | None] = set()
+    def _unbundled(self, bundles: Iterable[Made], failed: set[int | None]) -> Iterator[Any]:
         for made in bundles:
-            if made.skipped:
-                for number, batch in enumerate(made.batches):
-                    self._note_skipped(made.skipped.get(number, []), failed)
-                    yield batch
-            else:
-                yield from made.batches
+            for number, batch in enumerate(made.batches):
+                if number in made.skipped:
+                    self._note_skipped(made.skipped[number], failed)
+                self.batch_rows = made.rows[number]
+                yield batch
             if made.error is not None:
                 raise made.error
 
@@ -187,9 +217,6 @@ class Loader:
                 f"{len(failed):,} rows have failed in this epoch, which is over {SKIPPABLE_SHARE:.0%} of it and too "
                 f"many to skip. `batchline check` lists them all. The latest: {errors[-1]}"
             )
-
-    def _default_threads(self) -> int:
-        return self._feed.threads or min(usable_cores(), MOST_DEFAULT_THREADS)
 
     def _start_of(self, epoch: int) -> Position:
         now = self._position

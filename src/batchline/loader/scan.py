@@ -1,7 +1,7 @@
 """One pass over a dataset on all cores, for export and the reports."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from time import perf_counter
 from typing import TypeVar
@@ -20,7 +20,7 @@ TASK_SECONDS = 0.01  # long enough to hide the hand-off, and short enough to bou
 MOST_ROWS = 8192
 
 
-def scan(ds: Dataset, work: Callable[[Rows], T], *, description: str) -> Iterator[T]:
+def scan(ds: Dataset, work: Callable[[Rows], T], *, description: str) -> Generator[T, None, None]:
     """Yield `work(rows)` for successive runs of rows, in order. The runs' lengths follow the work's speed."""
 
     def timed(rows: Rows) -> tuple[T, int, float]:

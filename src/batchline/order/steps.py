@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from batchline.core.errors import Error
+from batchline.core.errors import Error, RowIndexError
 from batchline.core.rows import Rows
 
 Last = Literal["keep", "pad", "discard", "roll_over"]
@@ -52,3 +52,12 @@ def cut(start: int, count: int, batch_size: int, world_size: int, last: Last) ->
     starts = itertools.accumulate(ending, initial=start + full * size)
     runs = [Run(start, size, full), *(Run(at, rows, 1) for at, rows in zip(starts, ending, strict=False))]
     return [run for run in runs if run.steps]
+
+
+def nth_step(runs: list[Run], number: int) -> Run:
+    step = number
+    for run in runs:
+        if 0 <= step < run.steps:
+            return Run(run.start + step * run.size, run.size, 1)
+        step -= run.steps
+    raise RowIndexError(f"Batch {number} is out of range: the epoch has {number - step:,}.")
