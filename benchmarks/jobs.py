@@ -1,0 +1,142 @@
+"""Every job: its data, its contenders and its targets."""
+
+from benchmarks.running import Job, Row, Run
+from benchmarks.workloads import SMALL_SHARDS
+
+SAME = 0.9  # the target for two figures that should be equal, leaving room for noise
+
+
+def ours(function: str, *arguments: object, name: str = "batchline") -> Run:
+    return Run(name, f"ours.{function}", arguments)
+
+
+def plain(name: str, function: str, *arguments: object) -> Run:
+    return Run(name, f"plain.{function}", arguments, "torch")
+
+
+def torch(name: str, function: str, *arguments: object) -> Run:
+    return Run(name, f"torch_data.{function}", arguments, "torch")
+
+
+def mlx(function: str) -> Run:
+    return Run("mlx-data", f"mlx_data.{function}", (), "torch")
+
+
+def tf(function: str) -> Run:
+    return Run("tf.data", f"tf_data.{function}", (), "tf")
+
+
+def launch(run: Run, *, first: bool = False) -> Run:
+    return run.but(measure="first_batch", first_launch=first)
+
+
+def training(run: Run) -> Run:
+    return run.but(measure="training_rate", environment="torch")
+
+
+CONTAINERS = {
+    "tfrecord": "TFRecord", "recordio": "RecordIO", "webdataset": "WebDataset", "parquet": "Parquet", "arrow": "Arrow",
+}  # fmt: skip
+SCANNED = {f"big_shards/{name}": f"2 GB of {CONTAINERS[name]}" for name in ("tfrecord", "recordio", "webdataset")}
+
+# Laid out by hand, so that it reads as the table that it makes.
+# fmt: off
+JOBS = {
+    "mnist": Job("fashion", [
+        Row("`mnist`, batch 256", ours("mnist", 256), tf("mnist"), 2, headline="MNIST"),
+        Row("`mnist`, batch 256", ours("mnist", 256), plain("NumPy loop", "mnist", 256), 1.5),
+        Row("`mnist`, batch 32", ours("mnist", 32), plain("NumPy loop", "mnist", 32), 1),
+    ]),
+    "cifar": Job("cifar", [
+        Row("`cifar`", ours("cifar"), mlx("cifar"), 7, headline="CIFAR, crop and flip"),
+    ]),
+    "augment": Job("cifar", [
+        Row("`cifar` with affine, jitter and erasing",
+            ours("augmented_cifar"), torch("torchvision", "augmented_cifar"), 10),
+    ]),
+    "photos": Job("photos", [
+        Row("`photos`, once indexed", ours("photos"), mlx("photos"), 2, headline="JPEG photos, random crop"),
+        Row("`photos`, once indexed", ours("photos"), tf("photos").but(name="tf.data, no antialiasing"), 1.5,
+            headline="JPEG photos, random crop"),
+        Row("`photos`, first epoch", ours("first_photo_epoch"), ours("photos_without_index", name="full decode"), 0.8),
+        Row("`photos`, index against data", ours("first_photo_epoch"), None, 5, "%"),
+    ]),
+    "containers": Job("photos containers", [
+        Row(f"`photos` from {title}", ours("photos", f"containers/{name}"), ours("photos", name="a folder"), SAME)
+        for name, title in CONTAINERS.items()
+    ]),
+    "evaluation": Job("photos large_photos", [
+        Row("`evaluation` on `photos`",
+            ours("evaluation", "photos", 64), torch("torchvision", "evaluation", "photos", 64), 2),
+        Row("`evaluation` on 12-megapixel photos",
+            ours("evaluation", "large_photos", 8), torch("torchvision", "evaluation", "large_photos", 8), 2),
+    ]),
+    "pairs": Job("faces voices", [
+        Row("`pairs`", ours("pairs"), mlx("pairs"), 1.6, headline="Faces with voices"),
+    ]),
+    "mel": Job("recordings", [
+        Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2, headline="WAV to log-mel"),
+        Row("WAV to log-mel", ours("log_mel"), torch("librosa", "librosa_log_mel"), 2),
+    ]),
+    "examples": Job("small_examples", [
+        Row("1M small TFRecord Examples", ours("small_examples"), tf("small_examples"), 2, headline="Small TFRecords"),
+    ]),
+    "ndarrayiter": Job("fashion", [
+        Row("`NDArrayIter`, shuffled", ours("ndarray_iter"), Run("MXNet", "mxnet_io.ndarray_iter", (), "mx"), 5),
+    ]),
+    "training": Job("cifar photos", [
+        Row(f"`{name}` beside a training loop", training(ours(name)), training(peer), 1)
+        for name in ("cifar", "photos") for peer in (mlx(name), torch("torchvision", name))
+    ]),
+    "idx": Job("fashion", [
+        Row("Fashion-MNIST .gz to an array, first time",
+            ours("idx_array", False), plain("idx2numpy", "idx_array"), 1.5, "ms"),
+        Row("Fashion-MNIST .gz to an array, cached",
+            ours("idx_array", True), plain("idx2numpy", "idx_array"), 10, "ms"),
+    ]),
+    "export": Job("cifar", [
+        Row(f"10,000 CIFAR records to {suffix.upper()}",
+            ours("export", suffix), plain("Pillow loop", "export", suffix), 2, "files/s")
+        for suffix in ("jpg", "png")
+    ]),
+    "launch": Job("fashion cifar photos", [
+        Row("Process start to first batch, `cifar`", launch(ours("cifar")), launch(torch("torch", "cifar", 0)), 3, "s"),
+        Row("Very first launch, `cifar`", launch(ours("cifar"), first=True), None, 10, "s"),
+        Row("Very first launch, `photos`", launch(ours("photos"), first=True), None, 10, "s"),
+        Row("Numba or frameworks imported by `info`",
+            ours("info_imports").but(environment="torch"), None, 0, "libraries"),
+    ]),
+    "listing": Job("faces many_files", [
+        Row("Opening a folder of 200,000 files", ours("list_folder"), torch("ImageFolder", "list_folder"), 1, "s"),
+        Row("Memory of that listing", ours("list_folder"), None, 150, "bytes a file"),
+    ]),
+    "shards": Job("big_shards small_shards", discard="big_shards", rows=[
+        *(Row(f"First open of {title}", ours("first_open", name), None, 1, "GB/s") for name, title in SCANNED.items()),
+        *(Row(f"Second open of {title}", ours("second_open", name), None, 0.2, "s") for name, title in SCANNED.items()),
+        Row("Read from 5,000 shards under `ulimit -n 256`", ours("small_shards"), None, 10 * SMALL_SHARDS, "rows"),
+    ]),
+    "memory": Job("records faces voices tenfold_pairs", [
+        Row("Memory, shuffling 10 GB of records", ours("record_memory", 10), None, 300, "MB"),
+        Row("Memory, shuffling 10 GB of records",
+            ours("record_memory", 10), ours("record_memory", 1, name="1 GB"), SAME, "MB"),
+        Row("Memory, ten epochs of `pairs`",
+            ours("pairs_memory", ".", 10), ours("pairs_memory", ".", 2, name="two epochs"), SAME, "MB"),
+        Row("Memory, ten times the `pairs` data",
+            ours("pairs_memory", "tenfold_pairs", 1), ours("pairs_memory", ".", 10, name="the usual data"), SAME, "MB"),
+    ]),
+    "cold": Job("records", [
+        Row("3 KB records from 8 GB, cold page cache", ours("cold_records"), plain("NumPy memmap", "cold_records"), 10),
+    ]),
+    "order": Job("", [
+        Row("Resuming at row 900 million of a billion",
+            ours("resume", 900_000_000), ours("resume", 0, name="row 0"), SAME, "ms"),
+        Row("Planning for 1,024 ranks",
+            ours("planning", 1024), ours("planning", 1, name="one rank"), SAME, "µs a step"),
+    ]),
+    "scaling": Job("digits", [
+        Row(f"`{command}` on ten times the rows, {what}", ours("tenfold", command), None, limit, unit)
+        for command in ("check", "stats")
+        for what, limit, unit in (("time", 10, "times"), ("memory", 32, "bytes a row"))
+    ]),
+}
+# fmt: on
