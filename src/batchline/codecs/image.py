@@ -1,16 +1,18 @@
 """Columns of encoded images, which decode upright and in one chosen mode."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from batchline.codecs import jpeg
 from batchline.codecs.encoded import Encoded
 from batchline.codecs.image_encode import encode_image, encode_images
 from batchline.codecs.image_pillow import PillowPicture
-from batchline.codecs.image_pixels import Box, Picture, Pixels, Region, UndecodableError
+from batchline.codecs.image_pixels import CHANNELS, Box, Picture, Pixels, Region, UndecodableError, check_size
+from batchline.codecs.jpeg import Jpeg
+from batchline.codecs.jpeg_crop import Cropper, crop_pays
+from batchline.codecs.jpeg_index import JpegIndex
+from batchline.codecs.png import Png
 from batchline.core.errors import RecordError, unknown_name
 from batchline.core.field import Field
 from batchline.core.rows import Keys, Rows
@@ -19,9 +21,7 @@ from batchline.storage.blobs import Blobs, Buffer
 
 __all__ = ["IMAGE_SUFFIXES", "MODES", "EncodedImages", "encode_image", "encode_images", "image_suffix", "is_image"]
 
-MAX_PIXELS = 1 << 28
 MODES = ("rgb", "gray", "rgba", "native")
-_CHANNELS = {"rgb": (3,), "gray": (), "rgba": (4,)}
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .ppm .pgm .pbm .pnm .avif .jp2".split()
@@ -58,7 +58,11 @@ class EncodedImages(Encoded):
         if self.mode == "native" and len(self):
             first = self[0]
             return Field("image", first.dtype, (None, None, *first.shape[2:]))
-        return Field("image", np.dtype(np.uint8), (None, None, *_CHANNELS.get(self.mode, ())))
+        return Field("image", np.dtype(np.uint8), (None, None, *CHANNELS.get(self.mode, ())))
+
+    @cached_property
+    def jpeg_index(self) -> JpegIndex:
+        return JpegIndex(self.blobs)
 
     def load(self, rows: Rows) -> "ImageBatch":
         return ImageBatch(self, rows)
@@ -71,11 +75,12 @@ class ImageBatch:
     """Rows whose bytes and headers have been read. One thread decodes them, each whole or in part."""
 
     def __init__(self, column: EncodedImages, rows: Rows) -> None:
-        self.column, self.rows = column, rows
+        self.column = column
+        self.rows: list[int] = rows.tolist()
         with stage("read"):
-            files = column.blobs.fetch(rows)
+            self.files = column.blobs.fetch(rows)
         with stage("decode"):
-            self.pictures = [self._attempt(slot, _open, data) for slot, data in enumerate(files)]
+            self.pictures = [self._open(slot) for slot in range(len(rows))]
 
     @cached_property
     def sizes(self) -> Rows:
@@ -83,31 +88,58 @@ class ImageBatch:
         return np.array([picture.size for picture in self.pictures], np.int64).reshape(-1, 2)
 
     def decode(self, slot: int, box: Box | None = None) -> Region:
-        """Pixels that cover `box`, and inside it equal those of the whole picture."""
+        """Pixels of the column's field that cover `box`, and inside it equal those of the whole picture."""
+        picture, mode = self.pictures[slot], self.column.mode
         with stage("decode"):
-            pixels = self._attempt(slot, self.pictures[slot].decode, self.column.mode)
-        return Region(pixels, 0, 0)
+            region = None
+            if box and isinstance(picture, Jpeg) and crop_pays(picture, box):
+                region = self._cropper.decode(self.rows[slot], picture, box, mode)
+            region = region or Region(self._decode_whole(slot), 0, 0)
+        if mode == "native":
+            self._check_like_first_row(slot, region.pixels)
+        return region
 
     def decode_all(self) -> list[Pixels]:
         with stage("decode"):
-            return [self._attempt(slot, picture.decode, self.column.mode) for slot, picture in enumerate(self.pictures)]
+            return [self._decode_whole(slot) for slot in range(len(self.rows))]
 
-    def _attempt(self, slot, step: Callable, argument):
+    @cached_property
+    def _cropper(self) -> Cropper:
+        return Cropper(self.column.jpeg_index, dict(zip(self.rows, self.files, strict=True)))
+
+    def _open(self, slot: int) -> Picture:
         try:
-            return step(argument)
+            return open_picture(self.files[slot])
         except UndecodableError as error:
-            raise RecordError(f"{self.column.blobs.where(int(self.rows[slot]))} {error}") from error
+            raise self._bad_record(slot, error) from error
+
+    def _decode_whole(self, slot: int) -> Pixels:
+        try:
+            return self.pictures[slot].decode(self.column.mode)
+        except UndecodableError as error:
+            raise self._bad_record(slot, error) from error
+
+    def _check_like_first_row(self, slot: int, pixels: Pixels) -> None:
+        field = self.column.field
+        if (pixels.dtype, pixels.shape[2:]) != (field.dtype, field.shape[2:]):
+            raise self._bad_record(
+                slot,
+                f"is natively {pixels.dtype} {pixels.shape}, while the first row is {field}. "
+                'Give all rows one form with bl.Decode(mode="rgb"), "gray" or "rgba".',
+            )
+
+    def _bad_record(self, slot: int, predicate: object) -> RecordError:
+        return RecordError(f"{self.column.blobs.where(self.rows[slot])} {predicate}")
 
 
-def _open(data: Buffer) -> Picture:
+def open_picture(data: Buffer) -> Picture:
     suffix = image_suffix(data)
     if suffix is None:
-        raise UndecodableError("is not an image in a known format. Replace or remove it.")
-    picture = jpeg.Jpeg(data) if suffix == ".jpg" else PillowPicture(data, suffix)
-    height, width = picture.size
-    if not 0 < height * width <= MAX_PIXELS:
         raise UndecodableError(
-            f"declares {width:,} x {height:,} pixels, and an image may have from 1 to {MAX_PIXELS:,}. "
-            "Scale it down, or remove it."
+            f"is {'not an image in a known format' if len(data) else 'empty'}. Replace or remove it."
         )
+    picture: Picture = (
+        Jpeg(data) if suffix == ".jpg" else Png(data) if suffix == ".png" else PillowPicture(data, suffix)
+    )
+    check_size(*picture.size)
     return picture

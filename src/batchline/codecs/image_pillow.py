@@ -6,18 +6,27 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchline.codecs.image_pixels import UPRIGHT, Orientation, Pixels, UndecodableError, damaged, exif_orientation
+from batchline.codecs.image_pixels import (
+    CHANNELS,
+    UPRIGHT,
+    Orientation,
+    Pixels,
+    UndecodableError,
+    check_size,
+    damaged,
+    exif_orientation,
+)
 from batchline.storage.blobs import Buffer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-# `Image.open` would try every plugin, some of which start other programs, and apply its own pixel limit.
+# `Image.open` would try every plugin, some of which start other programs.
 _PLUGINS = {
     ".avif": "Avif",
     ".bmp": "Bmp",
@@ -46,8 +55,6 @@ class PillowPicture:
         image, self.unread = self.unread, None  # or a batch would hold the pixels of all its rows
         with _strictly():
             image = image or _image_class(self.suffix)(io.BytesIO(self.data))
-            if self.suffix == ".tif":
-                _allocate_tiff(image)
             image.load()
             pixels = self.orientation.upright(_pixels(image, mode))
         if pixels.shape[:2] != self.size:
@@ -55,11 +62,14 @@ class PillowPicture:
         return pixels
 
 
-def converted(pixels: Pixels, mode: str) -> Pixels:
-    """Grey or colour uint8 pixels in another mode."""
+def converted(pixels: Pixels, mode: str, is_cmyk: bool = False) -> Pixels:
+    """Native uint8 pixels in any mode."""
+    if mode == "native" or (pixels.shape[2:] == CHANNELS[mode] and not is_cmyk):
+        return pixels
     from PIL import Image
 
-    return _pixels(Image.fromarray(pixels), mode)
+    image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels.data) if is_cmyk else Image.fromarray(pixels)
+    return _pixels(image, mode)
 
 
 def _pixels(image: "Image", mode: str) -> Pixels:
@@ -91,14 +101,6 @@ def _orientation(image: "ImageFile") -> Orientation:
     return exif_orientation(image.info["exif"]) if isinstance(image.info.get("exif"), bytes) else UPRIGHT
 
 
-def _allocate_tiff(image: Any) -> None:
-    """Left to allocate the pixels itself, the TIFF plugin consults `Image.MAX_IMAGE_PIXELS`."""
-    from PIL import Image
-    from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH
-
-    image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
-
-
 @cache
 def _image_class(suffix: str) -> type["ImageFile"]:
     name = _PLUGINS[suffix]
@@ -106,8 +108,8 @@ def _image_class(suffix: str) -> type["ImageFile"]:
     return found
 
 
-class _TrueElsewhere(threading.local):
-    """Stands in for a switch that the program turned on: it stays on, except in a thread that is decoding here."""
+class _Outsider(threading.local):
+    """True in every thread but one that is decoding for us, so the program's own use of Pillow is unchanged."""
 
     is_decoding = False
 
@@ -115,16 +117,26 @@ class _TrueElsewhere(threading.local):
         return not self.is_decoding
 
 
-_true_elsewhere = _TrueElsewhere()
+_outsider = _Outsider()
+
+
+@cache
+def _apply_our_pixel_limit() -> None:
+    """Plugins consult `Image.MAX_IMAGE_PIXELS` through this function, and offer no way round it."""
+    from PIL import Image
+
+    usual = Image._decompression_bomb_check
+    Image._decompression_bomb_check = lambda size: usual(size) if _outsider else check_size(*size[::-1])
 
 
 @contextmanager
 def _strictly() -> Iterator[None]:
     from PIL import ImageFile
 
+    _apply_our_pixel_limit()
     if ImageFile.LOAD_TRUNCATED_IMAGES:
-        ImageFile.LOAD_TRUNCATED_IMAGES = _true_elsewhere  # type: ignore[assignment]
-    _true_elsewhere.is_decoding = True
+        ImageFile.LOAD_TRUNCATED_IMAGES = _outsider  # type: ignore[assignment]
+    _outsider.is_decoding = True
     try:
         yield
     except (UndecodableError, MemoryError):
@@ -132,4 +144,4 @@ def _strictly() -> Iterator[None]:
     except Exception as error:  # plugins fail on bad bytes with nearly every built-in exception
         raise damaged(error) from error
     finally:
-        _true_elsewhere.is_decoding = False
+        _outsider.is_decoding = False

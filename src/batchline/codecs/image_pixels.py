@@ -12,6 +12,8 @@ Pixels = NDArray[Any]
 Size = tuple[int, int]  # height, width
 Box = tuple[int, int, int, int]  # top, left, bottom, right; the last two lie just outside
 
+MAX_PIXELS = 1 << 28
+CHANNELS = {"rgb": (3,), "gray": (), "rgba": (4,)}  # the end of the shape in each mode but "native"
 ORIENTATION_TAG = 0x0112
 
 
@@ -37,6 +39,14 @@ class UndecodableError(Exception):
 
 def damaged(cause: object) -> UndecodableError:
     return UndecodableError(f"is damaged or cut short ({cause}). Download or copy it again, or remove it.")
+
+
+def check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise UndecodableError(
+            f"declares {width:,} x {height:,} pixels, and an image may have from 1 to {MAX_PIXELS:,}. "
+            "Scale it down, or remove it."
+        )
 
 
 class Orientation(NamedTuple):

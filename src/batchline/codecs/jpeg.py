@@ -52,26 +52,25 @@ class Jpeg:
         self.size = self.orientation.upright_size(self.stored_size)
 
     def decode(self, mode: str) -> Pixels:
-        if self.components in (1, 3):
-            try:
-                return self.decode_part(self.data, *self.stored_size, mode)
-            except ValueError as error:
-                if _LOSSES.search(str(error)):
-                    raise damaged(error) from error
+        try:
+            return self.decode_part(self.data, *self.stored_size, mode)
+        except ValueError as error:
+            if _LOSSES.search(str(error)):
+                raise damaged(error) from error
         return PillowPicture(self.data, ".jpg", self.orientation).decode(mode)
 
     def decode_part(self, data: Buffer | Pixels, height: int, width: int, mode: str) -> Pixels:
         """Decode this file, or one cut from it, upright. Raises ValueError at libjpeg's first complaint."""
         import simplejpeg
 
-        is_gray = self.components == 1 and mode in ("gray", "native")
-        space = "GRAY" if is_gray else "RGBA" if mode == "rgba" else "RGB"
+        is_gray, is_cmyk = self.components == 1 and mode in ("gray", "native"), self.components == 4
+        space = "GRAY" if is_gray else "CMYK" if is_cmyk else "RGBA" if mode == "rgba" else "RGB"
         memory = buffers.empty((height * width * 4,), "u1") if height * width > MALLOC_RECYCLES_PIXELS else None
         pixels: Pixels = simplejpeg.decode_jpeg(data, space, buffer=memory)
         if pixels.shape[:2] != (height, width):
             raise ValueError("libjpeg reads another size from the header")
         if is_gray:
             pixels = pixels.reshape(height, width)
-        elif mode == "gray":
-            pixels = converted(pixels, mode)
-        return self.orientation.upright(pixels)
+        elif is_cmyk:
+            pixels = ~pixels  # by Adobe's convention, ink is stored inverted
+        return self.orientation.upright(converted(pixels, mode, is_cmyk))
