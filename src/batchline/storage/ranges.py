@@ -41,10 +41,13 @@ class _Reads(NamedTuple):
 
 
 class RangeReader:
-    """Reads ranges of `files`, holding one file open at a time. Threads may share it."""
+    """Reads ranges of `files`, holding one file open at a time. Threads may share it.
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self.files = files
+    Ranges that follow each other within `gap` bytes are read as one. With no gap, they lie end to end in the buffer.
+    """
+
+    def __init__(self, files: Sequence[File], gap: int = GAP_BYTES) -> None:
+        self.files, self.gap = files, gap
         self.is_cold = True  # whether the last batch had to wait for the disk
 
     def read(self, numbers: NDArray[Any], offsets: NDArray[Any], sizes: NDArray[Any]) -> Fetched:
@@ -55,7 +58,7 @@ class RangeReader:
             if len(numbers) == 1:
                 return self._read_one(self.files[int(numbers[0])], int(offsets[0]), int(sizes[0]))
             offsets, sizes = offsets.astype(np.int64, copy=False), sizes.astype(np.int64, copy=False)
-            heads, spans, starts = _join_neighbours(numbers, offsets, sizes)
+            heads, spans, starts = _join_neighbours(numbers, offsets, sizes, self.gap)
             plan = list(self._by_file(numbers[heads], offsets[heads], spans, starts[heads]))
             if (offsets | sizes).min() < 0:
                 raise Error(f"The index of {plan[0].file.name} holds a negative offset or size, so it is damaged.")
@@ -88,10 +91,10 @@ class RangeReader:
             yield _Reads(file, offsets[first:stop], sizes[first:stop], starts[first:stop])
 
 
-def _join_neighbours(numbers: NDArray[Any], offsets: Rows, sizes: Rows) -> tuple[slice | Rows, Rows, Rows]:
+def _join_neighbours(numbers: NDArray[Any], offsets: Rows, sizes: Rows, gap: int) -> tuple[slice | Rows, Rows, Rows]:
     """The range that begins each read, the size of each read, and each range's place in the buffer."""
     gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
-    joined = gaps.view(np.uint64) <= GAP_BYTES  # unsigned, so that a step back counts as far
+    joined = gaps.view(np.uint64) <= gap  # unsigned, so that a step back counts as far
     if not joined.any():
         return slice(None), sizes, sizes.cumsum() - sizes
     joined &= numbers[1:] == numbers[:-1]
@@ -114,7 +117,9 @@ def _read_file(reads: _Reads, buffer: NDArray[np.uint8]) -> None:
             try:
                 file.fill(handle, view[start : start + size], offset)
             except OSError as error:
-                raise Error(f"{file.name} cannot be read at byte {offset:,}: {error.strerror}. Check its disk.") from error
+                raise Error(
+                    f"{file.name} cannot be read at byte {offset:,}: {error.strerror}. Check its disk."
+                ) from error
 
 
 def _announce(plan: list[_Reads]) -> None:
@@ -132,7 +137,7 @@ def _blocks_read() -> int:
 
 
 class RangeBlobs(Blobs):
-    """Row `i` is `sizes[i]` bytes at `offsets[i]` of `files[file_numbers[i]]`. The arrays hold integers of any width."""
+    """Row `i` is `sizes[i]` bytes at `offsets[i]` of `files[file_numbers[i]]`. The arrays may be of any width."""
 
     def __init__(
         self, files: Sequence[File], file_numbers: NDArray[Any], offsets: NDArray[Any], sizes: NDArray[Any]
