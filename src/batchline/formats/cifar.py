@@ -41,7 +41,7 @@ PICKLED_LABELS = {
 }
 _CIFAR_10_NAME = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 _PICKLE = re.compile(rb"\x80[\2-\5](\x95.{8})?[}c\x8c]", re.DOTALL)
-_BATCH_KEY = re.compile(rb"\x80.{0,40}(batch_label|labels|filenames|\4(\0\0\0)?data)", re.DOTALL)
+_BATCH_KEY = re.compile(rb"\x80.{0,40}(batch_label|labels|filenames|\x04(\0\0\0)?data)", re.DOTALL)
 
 
 def sniff(file: File) -> bool:
