@@ -12,8 +12,16 @@ import batchline as bl
 from batchline.codecs.image import IMAGE_SUFFIXES, encode_image, encode_images, image_suffix, is_image
 from picture_files import by_pillow, column_of, picture, saved
 
-FORMATS = {"JPEG": ".jpg", "PNG": ".png", "WEBP": ".webp", "GIF": ".gif", "BMP": ".bmp", "TIFF": ".tif", "PPM": ".ppm"}
-FORMATS |= {"JPEG2000": ".jp2", "AVIF": ".avif"}
+FORMATS = {
+    "JPEG": ".jpg",
+    "PNG": ".png",
+    "WEBP": ".webp",
+    "GIF": ".gif",
+    "BMP": ".bmp",
+    "TIFF": ".tif",
+    "PPM": ".ppm",
+    "AVIF": ".avif",
+}
 
 
 def decoded(data, mode="rgb"):

@@ -24,14 +24,14 @@ __all__ = ["IMAGE_SUFFIXES", "MODES", "EncodedImages", "encode_image", "encode_i
 MODES = ("rgb", "gray", "rgba", "native")
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .ppm .pgm .pbm .pnm .avif .jp2".split()
+    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .ppm .pgm .pbm .pnm .avif".split()
 )
 # Each group is named for the usual suffix of its format.
 _SIGNATURES = re.compile(
     rb"""(?P<jpg>\xff\xd8\xff) | (?P<png>\x89PNG\r\n\x1a\n) | (?P<webp>RIFF....WEBP) | (?P<gif>GIF8[79]a)
     | (?P<bmp>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0) | (?P<tif>II[*+]\0|MM\0[*+])
     | (?:(?P<pbm>P[14])|(?P<pgm>P[25])|(?P<ppm>P[36]))\s+[\d\#]
-    | (?P<avif>....ftypavi[fs]) | (?P<jp2>\0\0\0\x0cjP\x20\x20\r\n\x87\n)""",
+    | (?P<avif>....ftypavi[fs])""",
     re.VERBOSE | re.DOTALL,
 )
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,7 +31,6 @@ _PLUGINS = {
     ".avif": "Avif",
     ".bmp": "Bmp",
     ".gif": "Gif",
-    ".jp2": "Jpeg2K",
     ".jpg": "Jpeg",
     ".pbm": "Ppm",
     ".pgm": "Ppm",
@@ -126,7 +125,11 @@ def _apply_our_pixel_limit() -> None:
     from PIL import Image
 
     usual = Image._decompression_bomb_check
-    Image._decompression_bomb_check = lambda size: usual(size) if _outsider else check_size(*size[::-1])
+
+    def check(size: tuple[int, int], *more: Any, **options: Any) -> None:
+        return usual(size, *more, **options) if _outsider else check_size(size[1], size[0])
+
+    Image._decompression_bomb_check = check
 
 
 @contextmanager
