@@ -26,7 +26,7 @@ def _resize(axis: Any, length: int) -> None:
     axis.resized = axis.length = axis.high = length
 
 
-@kernel()
+@kernel(nogil=False)
 def resize(plans: OutPlans, height: int, width: int, shorter: int, longest: int) -> None:
     """Resize to `height` and `width`, or if they are zero, to the fitted size."""
     for i in range(len(plans)):
@@ -35,7 +35,7 @@ def resize(plans: OutPlans, height: int, width: int, shorter: int, longest: int)
         _resize(plans[i, 1], size[1])
 
 
-@kernel()
+@kernel(nogil=False)
 def center_crop(plans: OutPlans, height: int, width: int) -> None:
     for i in range(len(plans)):
         for side, length in enumerate((height, width)):
@@ -43,7 +43,7 @@ def center_crop(plans: OutPlans, height: int, width: int) -> None:
             _crop(plans[i, side], round(spare / 2) if spare >= 0 else -(-spare // 2), length)
 
 
-@kernel()
+@kernel(nogil=False)
 def random_crop(plans: OutPlans, rows: Ints, keys: Seeds, salt: int, sides: Table, pad_if_needed: bool) -> int:
     """`sides` holds each axis's size, padding before and padding after. Returns the first image too small, or -1."""
     for i in range(len(plans)):
@@ -61,7 +61,7 @@ def random_crop(plans: OutPlans, rows: Ints, keys: Seeds, salt: int, sides: Tabl
     return -1
 
 
-@kernel()
+@kernel(nogil=False)
 def random_flip(plans: OutPlans, rows: Ints, keys: Seeds, salt: int, chance: float) -> None:
     for i in range(len(plans)):
         axis: Any = plans[i, 1]
@@ -70,7 +70,7 @@ def random_flip(plans: OutPlans, rows: Ints, keys: Seeds, salt: int, chance: flo
         axis.step -= flipped * axis.step * 2
 
 
-@kernel()
+@kernel(nogil=False)
 def random_resized_crop(
     plans: OutPlans, rows: Ints, keys: Seeds, salt: int, bounds: Ranges, new_height: int, new_width: int
 ) -> None:

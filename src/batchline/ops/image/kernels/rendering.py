@@ -45,7 +45,7 @@ def _run(axis: Any, index: int, mode: int) -> tuple[int, int, int]:
     return (ahead if ahead < count else count), axis.low + position, step
 
 
-@helper
+@helper(_nrt=False)
 def _copy(
     old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
 ) -> None:
@@ -89,7 +89,7 @@ def _copy(
                     store(write + x * target.across, normalize(new, value, offset, scale))
 
 
-@helper
+@helper(_nrt=False)
 def _draw(
     old: Any,
     new: Any,

@@ -65,7 +65,7 @@ def _needed(axis: Any, method: int) -> tuple[int, int]:
     return (first, last + 1) if first < last else (last, first + 1)
 
 
-@kernel()
+@kernel(nogil=False)
 def source_boxes(plans: InPlans, method: int, boxes: OutTable) -> None:
     """Find the top, left, bottom and right of the source pixels that each plan reads."""
     for i in range(len(plans)):
@@ -171,7 +171,7 @@ def resized(dtype: Any, source: View, channels: int, vertical: Any, horizontal: 
         _mix(dtype, taps_across, horizontal.source_step, columns, View(mixed, run, width * run, 0), channels)
         for block in range(blocks):
             tile, target = View(mixed + block * WIDE_LANES * run, run, size, 0), narrow + (y - top) * line + block * run
-            _transpose(dtype, tile, WIDE_LANES, (rows + LANES - 1) & -LANES, target, line)
+            _transpose(dtype, tile, np.int64(WIDE_LANES), (rows + LANES - 1) & -LANES, target, line)
     lines = View(narrow - top * line, line, run, 0)
     _mix(dtype, taps_down, vertical.source_step, lines, View(result, line, run, 0), blocks)
     origin = result - _shown(vertical)[0] * line - _shown(horizontal)[0] * size

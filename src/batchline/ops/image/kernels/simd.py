@@ -147,7 +147,7 @@ def interleave(_: Any, red: Any, green: Any, blue: Any) -> Any:
 
 @intrinsic
 def transpose_bytes(_: Any, source: Any, stride: Any, rows: Any, target: Any, target_stride: Any) -> Any:
-    """Turn WIDE_LANES rows of LANES bytes into LANES rows of WIDE_LANES. Past `rows`, the last row is repeated."""
+    """Turn WIDE_LANES rows of LANES bytes into LANES rows of WIDE_LANES. Past `rows`, the first row is repeated."""
     half = LANES // 2
 
     def zipped(builder: Any, first: Any, second: Any, start: int) -> Any:
@@ -158,10 +158,11 @@ def transpose_bytes(_: Any, source: Any, stride: Any, rows: Any, target: Any, ta
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         source, stride, rows, target, target_stride = args
-        loads = []
-        for row in range(WIDE_LANES):
-            loads.append(_load(builder, ir.VectorType(_I8, LANES), source))
-            source = builder.add(source, builder.select(builder.icmp_signed(">", rows, _I64(row + 1)), stride, _I64(0)))
+        corner, loads = builder.inttoptr(source, _I8.as_pointer()), []
+        for row in map(_I64, range(WIDE_LANES)):
+            offset = builder.mul(builder.select(builder.icmp_signed("<", row, rows), row, _I64(0)), stride)
+            pointer = builder.bitcast(builder.gep(corner, [offset]), ir.VectorType(_I8, LANES).as_pointer())
+            loads.append(builder.load(pointer, align=1))
         quarters = (loads[row::LANES] for row in range(LANES))
         lines = [_join(builder, _join(builder, a, b), _join(builder, c, d)) for a, b, c, d in quarters]
         for _ in range(4):  # four perfect shuffles transpose sixteen lines
