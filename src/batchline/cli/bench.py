@@ -33,10 +33,10 @@ def bench(
     """Measure the samples a second that a shuffled Loader delivers, and name the bottleneck."""
     from batchline.cli.pipeline import load_function
 
-    prepare = load_function(pipeline) if pipeline else lambda ds: ds
+    prepare = load_function(pipeline) if pipeline else None
     reports = []
     for split, ds in source.open_all().items():
-        report = _measure(prepare(ds), ops or [], batch_size=batch_size, seconds=seconds, threads=threads)
+        report = _measure(prepare(ds) if prepare else ds, ops or [], batch_size=batch_size, seconds=seconds, threads=threads)
         reports.append({"name": split, "rows": len(ds), **report})
         if not as_json:
             _print_report(reports[-1])

@@ -57,4 +57,4 @@ def _record(label: int, random: np.random.Generator) -> bytes:
     cover = np.clip(0.5 - radius * list(SHAPES.values())[label](x, y), 0, 1)
     ink, paper = np.array([colorsys.hsv_to_rgb(hue, 0.75, 0.85), colorsys.hsv_to_rgb(hue + 0.1, 0.16, 0.97)])
     planes = paper[:, None, None] + (ink - paper)[:, None, None] * cover
-    return bytes([label]) + np.rint(255 * planes).astype(np.uint8).tobytes()
+    return bytes([label]) + bytes(np.rint(255 * planes).astype(np.uint8))

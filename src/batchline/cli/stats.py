@@ -8,6 +8,7 @@ from batchline.report.console import counted, print_json, print_table, say, spli
 LISTED_CLASSES = 20
 LISTED_DUPLICATES = 3
 BAR_WIDTH = 24
+SPANS = ["height", "width", "seconds", "length", "values"]
 
 
 def stats(source: Source, as_json: AsJson = False) -> None:
@@ -32,7 +33,7 @@ def stats(source: Source, as_json: AsJson = False) -> None:
 
 
 def _facts(field: dict[str, Any]) -> list[tuple[str, str]]:
-    facts = [(name, _span(field[name])) for name in ("height", "width", "seconds", "length", "values") if name in field]
+    facts = [(name, _span(field[name])) for name in SPANS if name in field]
     if "rates" in field:
         facts.append(("rates", ", ".join(f"{rate} Hz ({counted(n, 'clip')})" for rate, n in field["rates"].items())))
     if "mean" in field:

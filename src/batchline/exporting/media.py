@@ -76,7 +76,7 @@ def check_exact(name: str, column: Column, to: str) -> None:
             f"The field {name!r} ({field}) cannot become WAV files, which need float32 samples and a known rate. "
             "Export to a container, such as npz or parquet."
         )
-    if field.kind == "image" and field.dtype != np.uint8 and (to, field.dtype) != ("png", np.uint16):
+    if field.kind == "image" and field.dtype != np.uint8 and not (to == "png" and field.dtype == np.uint16):
         raise Error(
             f"The field {name!r} holds {field.dtype} pixels, which {to} cannot hold exactly. "
             "Export before Normalize or Cast, or to a container, such as npz or parquet."
@@ -89,7 +89,7 @@ def fits_a_file(column: Column) -> bool:
     if field.kind == "audio":
         return _fits_wav(column)
     channels = field.shape[2:]
-    fits_png = (field.dtype == np.uint8 and channels in [(), (1,), (3,), (4,)]) or (field.dtype, channels) == ("u2", ())
+    fits_png = channels in [(), (1,), (3,), (4,)] if field.dtype == np.uint8 else field.dtype == np.uint16 and not channels
     return field.kind == "image" and (stored_bytes(column) is not None or (fits_png and not field.channels_first))
 
 

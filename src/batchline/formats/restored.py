@@ -9,8 +9,10 @@ from batchline.codecs.encoded import stored_bytes
 from batchline.core import collate
 from batchline.core.column import Column, Located
 from batchline.core.errors import RecordError
-from batchline.core.field import Field
+from batchline.core.field import Field, Shape
 from batchline.core.rows import Keys, Rows, Values
+
+_MODES_BY_CHANNELS: dict[Shape, str] = {(): "gray", (1,): "gray", (4,): "rgba"}
 
 
 def restored(column: Column, field: Field, described_in: str, is_base64: bool) -> Column:
@@ -24,10 +26,10 @@ def restored(column: Column, field: Field, described_in: str, is_base64: bool) -
 
 def _decoded_as(column: Column, field: Field, described_in: str) -> Column:
     """Encoded files stay encoded, so that ops still fuse with their decoding."""
-    if field.kind == "image" and (field.dtype, field.shape[2:]) != (np.uint8, (3,)):
+    if field.kind == "image" and (field.dtype != np.uint8 or field.shape[2:] != (3,)):
         from batchline.ops.decode import Decode
 
-        modes = {(): "gray", (1,): "gray", (4,): "rgba"} if field.dtype == np.uint8 else {}
+        modes = _MODES_BY_CHANNELS if field.dtype == np.uint8 else {}
         column = Decode(mode=modes.get(field.shape[2:], "native")).on(column, 0)
     lost_an_axis = field.shape[-1:] == (1,) and len(column.field.shape) < len(field.shape)
     return _Restored(column, field, described_in) if lost_an_axis else column
@@ -51,7 +53,7 @@ class _Restored(Column):
         values, field = self.column.read(rows, keys), self.field
         try:
             if isinstance(values, np.ndarray) and field.is_dense:
-                return values.astype(field.dtype, copy=False).reshape(len(rows), *field.shape)  # type: ignore[arg-type]
+                return values.astype(field.dtype, copy=False).reshape(len(rows), *field.shape)
             converted = [self._converted(value) for value in values]
             return collate.stack(converted, field) if field.is_dense else converted
         except (ValueError, TypeError, IndexError, OverflowError) as error:

@@ -44,7 +44,7 @@ def _print_tiles(ds: Dataset, count: int | None, columns: int | None, lines: int
         line = shown[start : start + columns]
         grid = Table.grid(padding=(0, GAP))
         grid.add_row(*(draw(picture) for tile in line for picture in map(_shrunk, tile.pictures)))
-        grid.add_row(*(cell for tile in line for cell in [_caption(tile), *[""] * (len(tile.pictures) - 1)]))
+        grid.add_row(*(cell for tile in line for cell in [_caption(tile), *[Text()] * (len(tile.pictures) - 1)]))
         screen.print(grid)
         screen.print()
 

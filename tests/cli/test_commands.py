@@ -1,0 +1,222 @@
+import json
+import os
+import signal
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import batchline as bl
+from batchline.cli.main import main
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8), np.uint8)
+COMMAND = [sys.executable, "-m", "batchline"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs the command line, checks its exit status, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert (stop.value.code or 0) == status, printed
+        return printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """IDX files whose test split has the last picture of the training split."""
+    (folder := tmp_path / "digits").mkdir()
+    for split, images in (("train", IMAGES[:9]), ("t10k", IMAGES[8:])):
+        labels = bytes(row % 3 for row in range(len(images)))
+        (folder / f"{split}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 0x803, *images.shape) + images.tobytes())
+        (folder / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 0x801, len(labels)) + labels)
+    return folder
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for row, image in enumerate(IMAGES):
+        (folder := tmp_path / "photos" / ["[red]cat", "dog\x1b[2J"][row % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[: 2 + row % 3]).save(folder / f"{row:02}.png")
+    (tmp_path / "photos" / ".DS_Store").write_text("x")
+    return tmp_path / "photos"
+
+
+def test_demo_runs_twice_and_spares_other_folders(run, digits):
+    assert run("demo") == run("demo")
+    assert Image.open("batchline-demo/sheet.png").width > 500
+    assert len(bl.open("batchline-demo/pictures", split="test")) == 200
+    assert "did not make it" in run("demo", digits, status=1)
+
+
+def test_info(run, digits):
+    report = json.loads(run("info", digits, "--json", "--classes", "x,y,z"))
+    assert report["format"] == "idx"
+    assert [(split["name"], split["rows"]) for split in report["splits"]] == [("train", 9), ("test", 4)]
+    assert report["splits"][0]["fields"]["image"]["shape"] == [6, 8]
+    assert report["splits"][0]["fields"]["label"]["classes"] == ["x", "y", "z"]
+    text = run("info", digits, "--split", "t10k", "--bytes")
+    assert "00 00 00 04" in text
+    assert "train" not in text
+
+
+def test_info_counts_what_is_left_out(run, photos):
+    assert "1 hidden" in run("info", photos)
+
+
+def test_layout_options(run, digits):
+    options = "--layout", "image:u1[6,8]:HW", "--header-bytes", 16, "--json"
+    assert json.loads(run("info", digits / "train-images-idx3-ubyte", *options))["rows"] == 9
+
+
+def test_info_imports_no_kernels_or_frameworks(digits):
+    trace = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "info", digits], capture_output=True)
+    imported = {line.rpartition("|")[2].strip() for line in trace.stderr.decode().splitlines()}
+    assert trace.returncode == 0
+    assert "numpy" in imported
+    assert not imported & {"numba", "torch", "jax", "tensorflow", "pyarrow", "PIL"}
+
+
+@pytest.mark.parametrize("command", ["info", "show", "stats"])
+def test_names_stay_text(run, photos, command):
+    text = run(command, photos)
+    assert "[red]cat" in text
+    assert "dog\\x1b[2J" in text
+    assert "\x1b" not in text
+
+
+def test_show_never_overwrites_its_source(run, photos):
+    picture = photos / "[red]cat" / "00.png"
+    before = picture.read_bytes()
+    assert "read from" in run("show", photos, "-o", picture, status=1)
+    assert picture.read_bytes() == before
+
+
+def test_show_prints_a_table_without_media(run):
+    Path("table.csv").write_text("name,label\nfirst,cat\nsecond,dog\n")
+    assert run("show", "table.csv").splitlines()[-1].split() == ["1", "second", "dog"]
+
+
+def test_export_has_split_folders_only_for_several_splits(run, digits):
+    run("export", digits, "all")
+    run("export", digits, "one", "--split", "test", "--to", "jpg", "--limit", 2, "--quality", 80)
+    np.testing.assert_array_equal(Image.open("all/test/1/00001.png"), IMAGES[9])
+    assert sorted(map(str, Path("one").rglob("*.jpg"))) == ["one/0/00000.jpg", "one/1/00001.jpg"]
+    assert "not empty" in run("export", digits, "one", status=1)
+    run("export", *digits.glob("train*"), "one", "--to", "tfrecord", "--shard-size", "0.5kB", "--overwrite")
+    assert len(list(Path("one").glob("*.tfrecord"))) > 1
+    assert len(bl.open("one")) == 9
+
+
+def test_check_lists_every_bad_record(run, photos):
+    assert "all are good" in run("check", photos)
+    bad = sorted(photos.rglob("*.png"))[1::5]
+    for path in bad:
+        path.write_bytes(path.read_bytes()[:45])
+    report = json.loads(run("check", photos, "--json", status=1))
+    assert [problem["row"] for problem in report["problems"]] == [1, 6, 11]
+    text = run("check", photos, status=1)
+    assert all(path.name in text for path in bad)
+    assert "3 unreadable rows" in run("stats", photos)
+
+
+def test_check_goes_on_past_a_split_that_cannot_be_opened(run, digits):
+    os.truncate(digits / "train-images-idx3-ubyte", 100)
+    text = run("check", digits, status=1)
+    assert "train-images" in text
+    assert "Checked 4 rows" in text
+
+
+def test_stats(run, digits):
+    text = run("stats", digits)
+    assert f"bl.Normalize(mean={IMAGES[:9].mean() / 255:.4g}, std={IMAGES[:9].std() / 255:.4g})" in text
+    assert "test: 1 row also in train" in text
+    (found,) = json.loads(run("stats", digits, "--json"))["duplicates"]
+    assert (found["examples"][0]["row"], found["examples"][0]["same_as_row"]) == (0, 8)
+
+
+def test_bench_names_a_slow_callable(run, digits):
+    Path("mine.py").write_text(
+        "import time\n"
+        "def slow(image):\n    time.sleep(0.005)\n    return image\n"
+        "def prepare(ds):\n    return ds.map(image=slow)\n"
+    )
+    for options in (["--op", "Cast('float32')", "--op", "image=mine.py:slow"], ["--pipeline", "mine.py:prepare"]):
+        (report,) = json.loads(run("bench", digits, "--split", "test", "--seconds", 0, "--json", *options))["splits"]
+        assert report["bottleneck"] == "python slow"
+        assert report["samples"] == 4
+
+
+def test_bench_resizes_unequal_images(run, photos):
+    assert "Resize((224, 224))" in run("bench", photos, "--seconds", 0)
+
+
+def test_cache_is_listed_and_cleared(run, cache_folder):
+    from batchline.storage import cache
+
+    path = cache.entry("index", "key", lambda path: path.write_bytes(bytes(1500)), source="some.tar")
+    assert "1.5 kB  index  some.tar" in run("cache")
+    run("cache", "clear")
+    assert not path.exists()
+    assert json.loads(run("cache", "--json"))["entries"] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("info absent", "absent"),
+        ("check absent --json", "absent"),
+        ("info digits --split dev", "train"),
+        ("info digits --format pgn", "idx"),
+        ("info digits --fields imgae", "Did you mean 'image'"),
+        ("info digits --fill x", "NAME=VALUE"),
+        ("info digits --classes absent.txt", "absent.txt"),
+        ("show digits -o sheet.txt", ".png"),
+        ("show digits -n 0", "count"),
+        ("export digits out --shard-size big", "500MB"),
+        ("bench digits --op Rezise(3)", "Did you mean 'Resize'"),
+        ("bench digits --op Resize(open)", "plain arguments"),
+        ("bench digits --op absent.py:f", "absent.py"),
+        ("download nmist", "mnist"),
+        ("cache empty", "clear"),
+    ],
+)
+def test_bad_input_gives_one_line(run, digits, arguments, message):
+    (line,) = run(*arguments.split(), status=1).splitlines()
+    assert message in line
+    assert "BATCHLINE_TRACEBACK" not in line
+
+
+def test_a_usage_error_has_status_1_and_help_has_0(run):
+    assert "--frmat" in run("info", "x", "--frmat", status=1)
+    assert "export" in run()
+    assert bl.__version__ in run("--version")
+
+
+@pytest.mark.parametrize("command", ["info", "show"])
+def test_a_closed_pipe_is_quiet(digits, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*COMMAND, command, digits], stdout=writer, stderr=subprocess.PIPE).stderr == b""
+    os.close(writer)
+
+
+def test_ctrl_c_is_quiet(digits, tmp_path):
+    (tmp_path / "mine.py").write_text("def prepare(ds):\n    print('ready', flush=True)\n    return ds\n")
+    arguments = ["bench", digits, "--seconds", "60", "--pipeline", f"{tmp_path}/mine.py:prepare"]
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].strip() == b""
+    assert process.returncode == 130

@@ -1,0 +1,158 @@
+"""An export appears whole or not at all, and destroys nothing but an earlier export."""
+
+import errno
+import itertools
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import batchline as bl
+
+
+def dataset(count, first_label=0):
+    images = np.random.default_rng(count).integers(0, 256, (count, 3, 4, 3), np.uint8)
+    return bl.Dataset({"image": images, "label": first_label + np.arange(count) % 2})
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_folder_with_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(bl.Error, match="--overwrite"):
+        bl.export(dataset(2), tmp_path)
+    with pytest.raises(bl.Error, match="is a file"):
+        bl.export(dataset(2), tmp_path / "notes.txt", overwrite=True)
+    assert contents(tmp_path) == {"notes.txt": b"mine"}
+
+
+def test_an_empty_working_folder_is_filled_in_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bl.export(dataset(2), ".")
+    assert sorted(os.listdir()) == ["0", "1", "_batchline.json", "metadata.jsonl"]
+
+
+@pytest.mark.parametrize("earlier", ["jpg", "tfrecord"])
+def test_overwrite_replaces_only_the_earlier_export(earlier, tmp_path):
+    out = bl.export({"train": dataset(5), "test": dataset(3)}, tmp_path / "out", earlier)
+    (out / "notes.txt").write_text("mine")
+    (out / "test" / "more.txt").write_text("mine")
+    bl.export(dataset(2, first_label=7), out, overwrite=True)
+    fresh = contents(bl.export(dataset(2, first_label=7), tmp_path / "fresh"))
+    assert contents(out) == fresh | {"notes.txt": b"mine", "test": False, "test/more.txt": b"mine"}
+
+
+@pytest.mark.parametrize("to", ["png", "npz", "tfrecord"])
+def test_overwrite_spares_the_source(to, tmp_path):
+    out = bl.export(dataset(4), tmp_path / "out", to)
+    (tmp_path / "link").symlink_to(out)
+    before = contents(out)
+    for source in (out, tmp_path / "link"):
+        with pytest.raises(bl.Error, match="would destroy"):
+            bl.export(bl.open(source)[:2].map(image=bl.Invert()), out, "jpg", overwrite=True)
+    assert contents(out) == before
+
+
+def test_overwrite_spares_source_files_of_the_same_names(tmp_path):
+    out = bl.export(dataset(4), tmp_path / "out")
+    (out / "metadata.jsonl").unlink()
+    (out / "_batchline.json").unlink()
+    before = contents(out)
+    with pytest.raises(bl.Error, match="would destroy"):
+        bl.export(bl.open(out), out, invert=True, overwrite=True)
+    assert contents(out) == before
+
+
+def test_overwrite_follows_no_path_or_link_out_of_the_folder(tmp_path):
+    out = bl.export(dataset(2), tmp_path / "out")
+    (tmp_path / "elsewhere").mkdir()
+    (kept := tmp_path / "elsewhere" / "kept.png").write_text("mine")
+    (out / "link").symlink_to(kept.parent)
+    paths = ["../elsewhere/kept.png", str(kept), "link/kept.png"]
+    (out / "metadata.jsonl").write_text("".join(json.dumps({"file_name": path}) + "\n" for path in paths))
+    bl.export(dataset(2), out, overwrite=True)
+    shutil.rmtree(out / "0")
+    (out / "0").symlink_to(kept.parent)
+    with pytest.raises(bl.Error, match="link"):
+        bl.export(dataset(2), out, overwrite=True)
+    assert contents(kept.parent) == {"kept.png": b"mine"}
+
+
+def test_a_full_disk_leaves_the_earlier_export(tmp_path, monkeypatch):
+    out = bl.export(dataset(3), tmp_path / "out")
+    before = contents(tmp_path)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "write", full)
+    for target in (out, tmp_path / "new"):
+        with pytest.raises(bl.Error, match="No space left"):
+            bl.export(dataset(5), target, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_two_exports_to_one_folder_do_not_mix(tmp_path):
+    refusals = []
+
+    def export_again(image):
+        if list(tmp_path.iterdir()):
+            with pytest.raises(bl.Error, match="Another export") as refusal:
+                bl.export(dataset(5), tmp_path / "out")
+            refusals.append(refusal)
+        return image
+
+    bl.export(dataset(1).map(image=export_again), tmp_path / "out")
+    assert refusals
+    assert len(bl.open(tmp_path / "out")) == 1
+
+
+def export_until_killed(step, *arguments, **options):
+    """Export in a child that dies just before its `step`th change to a folder. Tells whether it got to the end."""
+    if (child := os.fork()) == 0:
+        steps = itertools.count()
+        for name in ("mkdir", "rename", "replace", "unlink", "rmdir"):
+            change = getattr(os, name)
+            setattr(os, name, lambda *a, change=change, **k: os._exit(9) if next(steps) == step else change(*a, **k))
+        try:
+            bl.export(*arguments, **options)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 0
+
+
+def counts_or_none(folder):
+    try:
+        return {split: len(list(bl.open(folder, split=split))) for split in bl.splits(folder) or [None]}
+    except bl.Error:
+        return None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("start", ["absent", "empty", "earlier"])
+def test_a_kill_at_any_step_leaves_nothing_that_passes_for_complete(start, tmp_path):
+    old, new = {"train": dataset(2), "val": dataset(1)}, {"train": dataset(3), "test": dataset(2)}
+    wanted = contents(bl.export(new, tmp_path / "wanted"))
+    for step in itertools.count():
+        (place := tmp_path / str(step)).mkdir()
+        out = place / "out"
+        if start == "empty":
+            out.mkdir()
+        elif start == "earlier":
+            bl.export(old, out)
+        is_done = export_until_killed(step, new, out, overwrite=start == "earlier")
+        for leftover in [out, *place.glob("**/.*partial")]:
+            assert counts_or_none(leftover) in (None, {"train": 3, "test": 2}, {"train": 2, "val": 1})
+        if is_done:
+            break
+        bl.export(new, out, overwrite=start == "earlier" or counts_or_none(out) is not None)
+        assert contents(out) == wanted
+        assert os.listdir(place) == ["out"]
+    assert step > 5
