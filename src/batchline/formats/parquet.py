@@ -1,0 +1,95 @@
+"""Parquet files, plain or as Hugging Face writes them."""
+
+import functools
+from collections.abc import Generator, Mapping
+from typing import Any
+
+from batchline.dataset.dataset import Dataset
+from batchline.formats.base import Destination, Source
+from batchline.formats.tabular.building import open_table
+from batchline.formats.tabular.shards import Index, Leaf, Shard
+from batchline.formats.tabular.splitting import splits_in
+from batchline.storage.files import File
+
+MAGIC = b"PAR1"
+TRAILER_BYTES = 8  # the footer's size, and the magic again
+BATCH_BYTES = 1 << 23
+MOST_BATCH_ROWS = 1 << 16
+
+
+def sniff(file: File) -> bool:
+    return file.head(len(MAGIC)) == MAGIC
+
+
+def open(source: Source, *, files: Mapping[str, str] | None = None) -> Dataset:
+    return open_table([ParquetShard(file) for file in source.files], source, files)
+
+
+def splits(source: Source) -> list[str]:
+    return splits_in([ParquetShard(file) for file in source.files], source)
+
+
+def write(ds: Dataset, out: Destination) -> None:
+    from batchline.formats.tabular import parquet_writer
+
+    parquet_writer.write(ds, out)
+
+
+class ParquetShard(Shard):
+    def outline(self) -> tuple[int, Any]:
+        with self.decoding():
+            metadata = _metadata(self)
+            groups = (metadata.row_group(number).num_rows for number in range(metadata.num_row_groups))
+            if not 0 <= metadata.num_rows == sum(groups):
+                raise self.damaged("its row groups do not add up to its number of rows")
+            return metadata.num_rows, metadata.schema.to_arrow_schema()
+
+    def arrays(self, path: tuple[str, ...]) -> Generator[Any, None, None]:
+        import pyarrow.parquet as pq
+
+        from batchline.formats.tabular.packing import member
+
+        metadata = _metadata(self)
+        # Arrow's own threads would call back into Python, which can hang the interpreter's exit.
+        options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
+        with pq.ParquetFile(self.file.stream(), metadata=metadata, **options) as reader:
+            columns = [
+                number for number, name in enumerate(reader.reader.column_paths) if path == tuple(name[: len(path)])
+            ]
+            for group in range(metadata.num_row_groups):
+                rows = metadata.row_group(group)
+                size = sum(rows.column(number).total_uncompressed_size for number in columns)
+                step = min(max(1, rows.num_rows * BATCH_BYTES // max(size, 1)), MOST_BATCH_ROWS)
+                for batch in reader.reader.iter_batches(step, [group], columns, use_threads=False):
+                    yield member(batch, path)
+
+    def in_place(self, leaf: Leaf) -> Index | None:
+        from batchline.formats.tabular.parquet_pages import locate
+
+        metadata = _metadata(self)
+        for number, column in enumerate(metadata.schema):
+            is_string = column.physical_type == "BYTE_ARRAY" and column.converted_type in ("NONE", "UTF8")
+            if column.path == ".".join(leaf.path) and is_string and not column.max_repetition_level:
+                chunks = [metadata.row_group(group).column(number) for group in range(metadata.num_row_groups)]
+                return locate(self.file, chunks, has_levels=column.max_definition_level > 0)
+        return None
+
+    def mentions(self, name: str) -> bool:
+        return bytes([len(name)]) + name.encode() in self.footer().lower()  # a Thrift string follows its length
+
+    def footer(self) -> bytes:
+        """The metadata and the trailer, which are all that must be fetched of a remote file to count its rows."""
+        size = self.file.size
+        trailer = self.file.peek(max(0, size - TRAILER_BYTES), min(size, TRAILER_BYTES))
+        length = int.from_bytes(trailer[:4], "little") + TRAILER_BYTES
+        if trailer[4:] != MAGIC or length + len(MAGIC) > size:
+            raise self.damaged("it does not end in a Parquet footer")
+        return self.file.peek(size - length, length)
+
+
+@functools.lru_cache(16)  # columns are read one at a time, and a wide table's footer is slow to parse
+def _metadata(shard: ParquetShard) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(pa.BufferReader(MAGIC + shard.footer()))

@@ -1,0 +1,190 @@
+"""From the text of a CSV, TSV or JSONL file to an Arrow table."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
+
+from batchline.core.errors import Error
+from batchline.formats.tabular.cell_types import typed, without
+from batchline.formats.tabular.delimited import Layout
+from batchline.formats.tabular.packing import numbers
+from batchline.formats.tabular.schemas import dtype_of
+
+BLOCK_BYTES = 1 << 24  # no row may be longer
+MERGED = "data"
+FEWEST_BARE_NUMBERS = 16  # fewer headings that are bare numbers are likelier years or grades than pixels
+_PIXEL = re.compile(r"(?:(?:pixel|pix|px)[ _.-]?|(\d+)x)(\d+)", re.IGNORECASE)
+_ID = re.compile(r"(?!(?i:label|class|category|target).?id$)((?i:(.*[ _.-])?id)|.*[a-z]I[Dd])")
+
+
+def read_json_lines(text: str, name: str) -> Any:
+    def read(schema: Any) -> Any:
+        return pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+
+    data = _buffer(text)
+    try:
+        table = read(None)
+        as_typed = pa.schema(_dates_as_text(pa.struct(table.schema)))
+        table = table if as_typed == table.schema else read(as_typed)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise Error(
+            f"{name} cannot be read as JSON Lines: {str(error).rstrip('.')}. "
+            "Each line must be one whole object, and a key must keep its type from line to line."
+        ) from error
+    return table
+
+
+def _buffer(text: str) -> Any:
+    """The text in Arrow's own memory: its threads can crash the interpreter's exit if they hold Python's."""
+    out = pa.BufferOutputStream()
+    out.write(text.encode(errors="replace"))
+    out.write(b"\n")
+    return out.getvalue()
+
+
+def _dates_as_text(kind: Any) -> Any:
+    """Arrow takes strings that look like dates for timestamps, which would not give them back as typed."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_dates_as_text(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_dates_as_text(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def read_delimited(
+    text: str, layout: Layout, name: str, *, decimal: str | None, as_text: Collection[str], label: str | None
+) -> Any:
+    """Ids and the lower-case names in `as_text` stay text. Numbered columns, but for `label`, merge into one."""
+    names = [heading or f"column{number}" for number, heading in enumerate(layout.names)]
+    if len(set(names)) < len(names):
+        twice = next(heading for heading in names if names.count(heading) > 1)
+        raise Error(f"{name} has two columns called {twice!r}. Rename one of them.")
+    pixels = [] if MERGED in names else _numbered([n for n in names if n != label and n.lower() not in as_text], layout)
+    columns = _tidied(_cells(text, layout, names, pixels, decimal, name))
+    texts = {
+        n: c for n, c in columns.items() if c.type == pa.string() and n.lower() not in as_text and not _ID.fullmatch(n)
+    }
+    columns |= typed(texts, decimal, layout.delimiter, name)
+    for heading, unique in zip(layout.names, names, strict=True):
+        if columns[unique].null_count == len(columns[unique]):
+            columns[unique] = pa.nulls(len(columns[unique]))
+            if not heading or not layout.has_names:  # left by a delimiter at the end of each line
+                del columns[unique]
+    return pa.table(_merged(columns, [n for n in pixels if n in columns], layout, name))
+
+
+def _numbered(names: list[str], layout: Layout) -> list[str]:
+    """The columns that are items of one array, in its order."""
+    places = {name: (int(match[1] or 0), int(match[2])) for name in names if (match := _PIXEL.fullmatch(name))}
+    if len(places) > 1:
+        return sorted(places, key=places.__getitem__)
+    bare = [name for name in names if name.isdecimal()]
+    return (
+        sorted(bare, key=int)
+        if len(bare) >= FEWEST_BARE_NUMBERS or len(bare) == len(names) or not layout.has_names
+        else []
+    )
+
+
+def _cells(text: str, layout: Layout, names: list[str], pixels: list[str], decimal: str | None, name: str) -> Any:
+    """The cells as text. Pixels, which are many, are parsed on the way where they are plain numbers."""
+    data = _buffer(text[layout.start :])
+
+    def read(pixel_type: Any, on_uneven_row: Any = None) -> Any:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=on_uneven_row is None),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter, newlines_in_values='"' in text, invalid_row_handler=on_uneven_row
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()) | dict.fromkeys(pixels, pixel_type)
+            ),
+        )
+
+    plain_types = [pa.uint8(), pa.int64(), *([pa.float64()] if decimal != "," and layout.delimiter != ";" else [])]
+    for pixel_type in plain_types if pixels else [pa.string()]:
+        with suppress(pa.ArrowInvalid):
+            return read(pixel_type)
+    uneven = []
+
+    def skip_if_blank(row: Any) -> str:
+        if row.text.replace(layout.delimiter, "").strip():
+            uneven.append(row)
+        return "error" if uneven else "skip"
+
+    try:
+        return read(pa.string(), skip_if_blank)
+    except pa.ArrowInvalid as error:
+        if not uneven:
+            raise Error(f"{name} cannot be read as a table: {error}. Check its quotes.") from error
+        row = uneven[0]
+        place = re.compile(rf"(?<![^\r\n]){re.escape(row.text)}(?![^\r\n])").search(text, layout.start)
+        line = text.count("\n", 0, place.start() if place else len(text)) + 1
+        raise Error(
+            f"{name}, line {line:,} has {row.actual_columns:,} cells, and the table has {len(names):,} columns: "
+            f"{row.text[:80]!r}. The file may be cut short; otherwise mend or remove that line, or pass delimiter=."
+        ) from None
+
+
+def _tidied(table: Any) -> dict[str, Any]:
+    """The columns without padding, empty rows, or the headers that joining files leaves among the rows."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    texts = [name for name, column in columns.items() if column.type == pa.string()]
+    for name in texts:
+        trimmed = columns[name]
+        if pc.any(pc.starts_with(trimmed, ' "')).as_py():  # after a space, the parser leaves quotes on
+            trimmed = pc.replace_substring_regex(trimmed, r'^ +"(.*)" *$', r"\1")
+        columns[name] = without(pc.utf8_trim_whitespace(trimmed), [""])
+    unwanted = []
+    if all(column.null_count for column in columns.values()):
+        unwanted.append(reduce(pc.and_, map(pc.is_null, columns.values())))
+    if len(texts) == len(columns) > 1 and not texts[0].isdecimal():
+        unwanted.append(reduce(pc.and_, (pc.equal(columns[name], name) for name in texts)).fill_null(False))
+    if not unwanted:
+        return columns
+    wanted = pc.invert(reduce(pc.or_, unwanted))
+    return {name: column.filter(wanted) for name, column in columns.items()}
+
+
+def _merged(columns: Mapping[str, Any], pixels: list[str], layout: Layout, name: str) -> Mapping[str, Any]:
+    words = [pixel for pixel in pixels if columns[pixel].type == pa.string()]
+    if not pixels or (words and pixels[0].isdecimal()):
+        if words and not layout.has_names:
+            raise Error(
+                f"{name} has no header, and its column {words[0]} is not all numbers. Name the columns with header=[...]."
+            )
+        return columns
+    if words:
+        raise Error(f"The column {words[0]!r} of {name} is not all numbers, so it cannot be a pixel. Mend its cells.")
+    parts = [
+        columns[pixel].combine_chunks() if isinstance(columns[pixel], pa.ChunkedArray) else columns[pixel]
+        for pixel in pixels
+    ]
+    dtype = np.result_type(*{dtype_of(part.type) or "uint8" for part in parts})
+    values = np.stack([numbers(part, dtype) for part in parts])
+    missing = np.zeros(values.shape[1], bool)
+    for part in parts:
+        if part.null_count:
+            missing |= numbers(part.is_null(), bool)
+    values[:, missing] = 0
+    with np.errstate(invalid="ignore"):
+        if dtype != np.uint8 and np.array_equal(as_bytes := values.astype(np.uint8), values):
+            values = as_bytes
+    flat = pa.array(values.T.ravel())
+    merged = pa.FixedSizeListArray.from_arrays(flat, len(pixels), mask=pa.array(missing) if missing.any() else None)
+    gone = set(pixels)
+    return {heading: column for heading, column in columns.items() if heading not in gone} | {MERGED: merged}
