@@ -76,6 +76,11 @@ def stored_fields(source: Source) -> dict[str, Field] | None:
     return None if entries is None else {entry.stored_as: entry.field for entry in entries.values()}
 
 
+def covers(source: Source) -> bool:
+    """Whether the files are an export, whose fields are known and need no guessing."""
+    return _entries_beside(source.files[0], source) is not None
+
+
 def unfinished(folder: str) -> Error:
     return Error(f"{folder} holds an export that did not finish. Run the export again, or delete it.")
 

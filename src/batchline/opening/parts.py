@@ -16,6 +16,7 @@ from batchline.formats.folder import Group, kind_by_name
 from batchline.formats.split_names import canonical, split_in
 from batchline.opening import names
 from batchline.opening.contents import Contents, Found, Stored
+from batchline.opening.neighbours import Neighbours
 from batchline.storage.trees import DiskTree, is_hidden
 
 OTHER = "other"  # the split of what belongs to none, beside a single named one
@@ -35,7 +36,7 @@ Parts = dict[str | None, Part]
 
 
 def divide(contents: Contents, options: Mapping[str, Any]) -> Parts:
-    parts = _data_parts(contents, options) if contents.data else _media_parts(contents)
+    parts = _data_parts(contents, options) if contents.data else _media_parts(contents, options)
     if len(parts) > 1 and None in parts and not contents.listing.is_file_list:
         unplaced = parts.pop(None)
         if len(parts) == 1 and not unplaced.media:
@@ -74,18 +75,17 @@ def _splits_by_name(files: list[Stored]) -> dict[str, str | None]:
     places = names.folder_places(dict.fromkeys((stored.folder for stored in files), False))
     by_folder = {stored.path: places[stored.folder].split for stored in files}
     by_file = names.file_splits(by_folder)
-    first, second = (by_folder, by_file) if len(set(by_file.values()) - {None}) < 2 else (by_file, by_folder)
-    if len(set(by_folder.values()) - {None}) > 1:
-        first, second = by_folder, by_file
+    folder_count, file_count = (len(set(splits.values()) - {None}) for splits in (by_folder, by_file))
+    first, second = (by_file, by_folder) if folder_count <= 1 < file_count else (by_folder, by_file)
     return {path: first[path] or second[path] for path in by_folder}
 
 
-def _inner_splits(format: str, found: Found, options: Mapping[str, Any]) -> list[str]:
+def _inner_splits(format: str, found: Found, options: Mapping[str, Any]) -> list[str | None]:
     splits: Callable[..., list[str]] | None = getattr(registry.get(format), "splits", None)
     if splits is None:
         return []
     own = {name: value for name, value in options.items() if name in option_names(splits)}
-    return list(dict.fromkeys(map(canonical, splits(Source([found.file]), **own))))
+    return list(dict.fromkeys(map(canonical, splits(Source([found.file], beside=Neighbours([found]).file), **own))))
 
 
 def option_names(function: Callable[..., object]) -> list[str]:
@@ -106,7 +106,7 @@ def _suspects(contents: Contents) -> list[Found]:
             path = posixpath.splitext(path)[0]
             if names.twin_key(path) in paths:
                 return False
-        if found.stored.is_named:
+        if found.stored.is_named or contents.format == "layout":
             return not names.is_document(path)
         if names.is_document(path) and not (names.pattern(path) in patterns and any(map(str.isdigit, path))):
             return False
@@ -116,7 +116,7 @@ def _suspects(contents: Contents) -> list[Found]:
     return list(filter(is_suspect, contents.rest))
 
 
-def _media_parts(contents: Contents) -> Parts:
+def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     contents.left_out["other"] += len(contents.rest)
     tables = _topmost(contents.metadata)
     contents.left_out["other"] += len(contents.metadata) - len(tables)
@@ -128,9 +128,13 @@ def _media_parts(contents: Contents) -> Parts:
         contents.left_out["other"] += len(tables)  # they describe only a part of their split
         tables, media = {}, contents.media
         places = names.folder_places({group.folder: True for group in media})
+    if list(places) == ["train/"] and not tables and _title_split(contents) not in (None, "train"):
+        places["train/"] = names.Place(None, "train")  # in val/, this can only be the class of trains
     parts: Parts = {}
     for folder, found in tables.items():
-        parts.setdefault(places[folder].split, Part("table")).data.append(found)
+        named = places[folder].split
+        for split in [named] if named else _inner_splits("table", found, options) or [None]:
+            parts.setdefault(split, Part("table")).data.append(found)
     for group in media:
         split, label = places[group.folder]
         parts.setdefault(split, Part("folder")).media.append(group._replace(label=label))

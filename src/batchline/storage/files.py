@@ -49,6 +49,10 @@ class File(ABC):
         """Up to `size` first bytes, without unpacking or fetching the rest."""
         return self.read(0, min(size, self.size))
 
+    def peek(self, offset: int, size: int) -> bytes:
+        """`read` for a few bytes, such as a footer, that are not worth fetching the rest for."""
+        return self.read(offset, size)
+
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         """Exactly `size` bytes, or all from `offset` on."""
         size = self.size - offset if size is None else size
