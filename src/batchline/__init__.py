@@ -29,7 +29,47 @@ _HOMES = {
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from batchline import dataiter as dataiter
+    from batchline.core.column import Column as Column
+    from batchline.core.errors import Error as Error
+    from batchline.core.errors import RecordError as RecordError
+    from batchline.core.field import Field as Field
+    from batchline.dataset.combine import concat as concat
+    from batchline.dataset.combine import join as join
+    from batchline.dataset.combine import pair as pair
+    from batchline.dataset.dataset import Dataset as Dataset
+    from batchline.exporting.api import export as export
+    from batchline.formats.registry import register_format as register_format
+    from batchline.integrations.names import check_inputs as check_inputs
+    from batchline.loader.loader import Loader as Loader
+    from batchline.opening.api import open as open
+    from batchline.opening.api import splits as splits
+    from batchline.ops.array import Cast as Cast
+    from batchline.ops.array import OneHot as OneHot
+    from batchline.ops.array import Pad as Pad
+    from batchline.ops.array import Reshape as Reshape
+    from batchline.ops.audio import MelSpectrogram as MelSpectrogram
+    from batchline.ops.audio import Mono as Mono
+    from batchline.ops.audio import RandomClip as RandomClip
+    from batchline.ops.audio import Resample as Resample
+    from batchline.ops.decode import Decode as Decode
+    from batchline.ops.image import CenterCrop as CenterCrop
+    from batchline.ops.image import ChannelsFirst as ChannelsFirst
+    from batchline.ops.image import ColorJitter as ColorJitter
+    from batchline.ops.image import Grayscale as Grayscale
+    from batchline.ops.image import Invert as Invert
+    from batchline.ops.image import Normalize as Normalize
+    from batchline.ops.image import RandomAffine as RandomAffine
+    from batchline.ops.image import RandomCrop as RandomCrop
+    from batchline.ops.image import RandomErasing as RandomErasing
+    from batchline.ops.image import RandomFlip as RandomFlip
+    from batchline.ops.image import RandomResizedCrop as RandomResizedCrop
+    from batchline.ops.image import Resize as Resize
+    from batchline.ops.python import Apply as Apply
+    from batchline.order.buckets import Buckets as Buckets
+    from batchline.report.sheet import show as show
+else:
 
     def __getattr__(name: str) -> Any:
         if name == "dataiter":

@@ -1,6 +1,5 @@
 """Iterators over files, with MXNet's arguments."""
 
-import functools
 import math
 import os
 from collections.abc import Sequence
@@ -20,15 +19,24 @@ from batchline.opening import api as opening
 from batchline.ops import image as ops
 from batchline.ops.array import Cast, Reshape
 from batchline.ops.base import Step
-from batchline.ops.decode import Decode
-from batchline.ops.python import Apply
 
 Location = str | os.PathLike[str]
-# These tune MXNet's own machinery, and change no row.
-HARMLESS = ("prefetch_buffer", "ctx", "device_id", "silent", "verbose", "shuffle_chunk_size", "shuffle_chunk_seed")
+# Accepted and not used: they tune MXNet's own machinery, or choose the filler of a last batch.
+HARMLESS = (
+    "round_batch",
+    "prefetch_buffer",
+    "ctx",
+    "device_id",
+    "silent",
+    "verbose",
+    "shuffle_chunk_size",
+    "shuffle_chunk_seed",
+)
 
 
-class _FileIter(LoaderIter):
+class FileIter(LoaderIter):
+    """One data and one label column, or one part of their rows."""
+
     def __init__(
         self,
         data: Column,
@@ -52,7 +60,7 @@ class _FileIter(LoaderIter):
         self.provide_label = renamed(self.provide_label, [names[1]])
 
 
-class MNISTIter(_FileIter):
+class MNISTIter(FileIter):
     """IDX images as float32 `(N, 1, H, W)`, or `(N, H * W)` if `flat`. A short last batch is dropped."""
 
     def __init__(
@@ -88,7 +96,7 @@ class MNISTIter(_FileIter):
         )
 
 
-class CSVIter(_FileIter):
+class CSVIter(FileIter):
     """Headerless numeric CSV files, or folders of them, read into memory. Without `label_csv`, labels are 0."""
 
     def __init__(
@@ -98,7 +106,6 @@ class CSVIter(_FileIter):
         label_csv: Location | None = None,
         label_shape: Sequence[int] = (1,),
         batch_size: int = 1,
-        round_batch: bool = True,
         *,
         dtype: DTypeLike | None = None,
         data_name: str = "data",
@@ -134,108 +141,3 @@ def _numbers(location: Any, shape: Sequence[int], dtype: DTypeLike | None) -> An
     if not parts:
         raise Error(f"The folder {location} has no files.")
     return np.concatenate(parts)
-
-
-class ImageRecordIter(_FileIter):
-    """A RecordIO pack of pictures as float32 `(N, C, H, W)`, with means and deviations on the scale of 0 to 255."""
-
-    def __init__(
-        self,
-        path_imgrec: Location,
-        data_shape: Sequence[int],
-        batch_size: int,
-        *,
-        path_imgidx: Location | None = None,
-        label_width: int = 1,
-        shuffle: bool = False,
-        seed: int = 0,
-        round_batch: bool = True,
-        num_parts: int = 1,
-        part_index: int = 0,
-        preprocess_threads: int | None = None,
-        dtype: DTypeLike | None = None,
-        data_name: str = "data",
-        label_name: str = "softmax_label",
-        **augmentation: Any,
-    ) -> None:
-        if len(data_shape) != 3 or data_shape[0] not in (1, 3, 4):
-            raise Error(f"data_shape must be (channels, height, width), with 1, 3 or 4 channels, not {data_shape}.")
-        if path_imgidx and not os.path.isfile(path_imgidx):
-            raise Error(f"{path_imgidx} does not exist. Leave path_imgidx out: the pack is indexed without it.")
-        refuse_unknown(self, augmentation, (*HARMLESS, *AUGMENTATION))
-        ds = opening.open(path_imgrec, format="recordio")
-        steps = _augmentation(
-            data_shape, AUGMENTATION | augmentation, as_bytes=dtype is not None and np.dtype(dtype) == np.uint8
-        )
-        super().__init__(
-            ds.map(image=steps)["image"],
-            _labels(ds, label_width),
-            batch_size=batch_size,
-            names=(data_name, label_name),
-            dtype=dtype,
-            part=(part_index, num_parts),
-            shuffle=shuffle,
-            seed=seed,
-            last="pad",
-            threads=preprocess_threads,
-        )
-
-
-AUGMENTATION: dict[str, Any] = {
-    "resize": -1,
-    "inter_method": 1,
-    "pad": 0,
-    "fill_value": 255,
-    "rand_crop": False,
-    "random_resized_crop": False,
-    "min_random_area": 1,
-    "max_random_area": 1,
-    "min_aspect_ratio": None,
-    "max_aspect_ratio": 0,
-    "max_rotate_angle": 0,
-    "brightness": 0,
-    "contrast": 0,
-    "saturation": 0,
-    "mirror": False,
-    "rand_mirror": False,
-    "scale": 1,
-    **{f"mean_{channel}": 0 for channel in "rgba"},
-    **{f"std_{channel}": 1 for channel in "rgba"},
-}
-
-
-def _augmentation(data_shape: Sequence[int], given: dict[str, Any], *, as_bytes: bool) -> list[Step]:
-    channels, size = data_shape[0], (data_shape[1], data_shape[2])
-    interpolation = "bicubic" if given["inter_method"] in (2, 4) else "bilinear"
-    steps: list[Step] = [] if channels == 3 else [Decode("gray" if channels == 1 else "rgba")]
-    if given["resize"] > 0:
-        steps.append(ops.Resize(given["resize"], interpolation))
-    if given["max_rotate_angle"]:
-        steps.append(ops.RandomAffine(given["max_rotate_angle"], interpolation="bilinear", fill=given["fill_value"]))
-    if given["random_resized_crop"]:
-        low, high = given["min_aspect_ratio"], given["max_aspect_ratio"]
-        ratio = (1 - high, 1 + high) if low is None else (low, high)
-        area = given["min_random_area"], given["max_random_area"]
-        steps.append(ops.RandomResizedCrop(size, area, ratio, interpolation))
-    elif given["rand_crop"]:
-        steps.append(ops.RandomCrop(size, padding=given["pad"], pad_if_needed=True, fill=given["fill_value"]))
-    else:
-        steps.append(ops.CenterCrop(size))
-    if given["brightness"] or given["contrast"] or given["saturation"]:
-        steps.append(ops.ColorJitter(given["brightness"], given["contrast"], given["saturation"]))
-    if given["mirror"] or given["rand_mirror"]:
-        steps.append(ops.RandomFlip(1 if given["mirror"] else 0.5))
-    if not as_bytes:
-        mean = [given[f"mean_{channel}"] / 255 for channel in "rgba"[:channels]]
-        std = [given[f"std_{channel}"] / 255 / given["scale"] for channel in "rgba"[:channels]]
-        steps.append(ops.Normalize(mean, std))
-    return [*steps, ops.ChannelsFirst()]
-
-
-def _labels(ds: Dataset, width: int) -> Column:
-    shape = ds.fields["label"].shape
-    if shape == (() if width == 1 else (width,)):
-        return ds["label"]
-    if shape == (1,) and width == 1:
-        return ds.map(label=Apply(functools.partial(np.squeeze, axis=1), batched=True, pure=True))["label"]
-    raise Error(f"label_width is {width}, but the pack's labels have the shape {shape}.")

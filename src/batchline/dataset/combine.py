@@ -142,7 +142,8 @@ class _Match:
             )
 
     def first_with_key(self, keys: Rows) -> Rows:
-        return self.right_by_key[self.starts[keys]]
+        rows: Rows = self.right_by_key[self.starts[keys]]
+        return rows
 
     def added_fields(self) -> list[str]:
         """The fields that only `b` has. Any other must agree whichever partner a row gets."""

@@ -58,7 +58,7 @@ class Dataset:
         return {name: column.field for name, column in self.columns.items()}
 
     @overload
-    def __getitem__(self, index: str) -> Column: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, index: str) -> Column: ...
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Sample: ...
     @overload

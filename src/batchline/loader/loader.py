@@ -42,6 +42,8 @@ class Loader:
     unpack: field names, to get tuples in place of dicts.
     """
 
+    batch_sampler = None  # Lightning expects one beside `sampler`
+
     def __init__(
         self,
         ds: Dataset,

@@ -27,7 +27,7 @@ Step = Op | Callable[..., Any]
 def apply_ops(column: Column, steps: Step | Sequence[Step], name: str) -> Column:
     from batchline.ops.python import as_op
 
-    for step in steps if isinstance(steps, list | tuple) else [steps]:
+    for step in steps if isinstance(steps, Sequence) else [steps]:
         op = as_op(step)
         # The salt counts only random steps, so neither fusion nor splitting a list in two changes a draw.
         salt = seed_of(name, sum(part.draws for part in column.walk()))

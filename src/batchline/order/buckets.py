@@ -33,7 +33,7 @@ class Buckets:
         if self.lengths is not None:
             return np.unique([*self.lengths, max(longest, self.lengths[-1])])
         shares = np.arange(1, QUANTILES) / QUANTILES
-        quantiles = np.quantile(lengths, shares, method="inverted_cdf") if len(lengths) else []
+        quantiles = np.quantile(lengths, shares, method="inverted_cdf") if len(lengths) else lengths
         return np.unique([*quantiles, longest])
 
 

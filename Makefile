@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-frameworks lint wheel-check
+
+demo: $(VENV)/has-core
+	$(BIN)/batchline demo
+
+test: $(VENV)/has-test
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -ra
+
+# Adds PyTorch, JAX, Keras, Lightning and Ray, whose tests `make test` skips while they are absent.
+test-frameworks: $(VENV)/has-test-frameworks
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Installs a built wheel away from the checkout, and runs the demo there.
+wheel-check: $(VENV)/has-lint
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT \
+	&& $(BIN)/python -m build --wheel --outdir "$$scratch" \
+	&& $(PYTHON) -m venv "$$scratch/venv" && cd "$$scratch" \
+	&& venv/bin/pip install --quiet ./*.whl && BATCHLINE_CACHE=cache venv/bin/batchline demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
