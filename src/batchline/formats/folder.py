@@ -1,6 +1,6 @@
 """Image and audio files, one a row, labelled by the folder that they lie in."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from batchline.core.errors import Error, unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.views import Concat
 from batchline.formats.labels import class_column
+from batchline.storage.blobs import Blobs
 from batchline.storage.paths import PathIds, Paths, pack, without_extension
 from batchline.storage.trees import Tree
 
 HEAD_BYTES = 64
-_COLUMNS = {"image": EncodedImages, "audio": EncodedAudio}
+_COLUMNS: dict[str, Callable[[Blobs], Column]] = {"image": EncodedImages, "audio": EncodedAudio}
 _KINDS = {suffix[1:]: "image" for suffix in IMAGE_SUFFIXES} | {suffix[1:]: "audio" for suffix in AUDIO_SUFFIXES}
 
 
@@ -35,6 +36,17 @@ class Group(NamedTuple):
 def kind_by_name(name: str) -> str | None:
     _, dot, extension = name.rpartition(".")
     return _KINDS.get(extension.lower()) if dot else None
+
+
+def names_by_kind(names: list[str]) -> dict[str | None, list[str]]:
+    """The names of images, of audio, and under None the others."""
+    ending = f".{names[0].rpartition('.')[2]}/" if names else ""
+    if names and "/".join([*names, ""]).count(ending) == len(names):  # one extension, as is usual
+        return {kind_by_name(names[0]): names}
+    by_kind: dict[str | None, list[str]] = {}
+    for name in names:
+        by_kind.setdefault(kind_by_name(name), []).append(name)
+    return by_kind
 
 
 def kind_by_content(head: bytes) -> str | None:

@@ -52,6 +52,7 @@ class Contents:
 
     def __init__(self, listing: Listing, format: str | None) -> None:
         self.listing, self.format, self.recogniser = listing, format, Recogniser(format)
+        self.takes_media = format in (None, "folder")
         self.media: list[Group] = []
         self.metadata: list[Found] = []
         self.data: list[Found] = []
@@ -72,11 +73,8 @@ class Contents:
         return sum(group.length for group in self.media)
 
     def _add(self, tree: Tree, runs: Iterable[Run], rank: int, is_named: bool, depth: int) -> None:
-        takes_media = self.format in (None, "folder") or not is_named
         for parent, run in runs:
-            by_kind: dict[str | None, list[str]] = {}
-            for name in run:
-                by_kind.setdefault(folder.kind_by_name(name) if takes_media else None, []).append(name)
+            by_kind = folder.names_by_kind(run) if self.takes_media or not is_named else {None: run}
             for name in by_kind.pop(None, ()):
                 if name == description.UNFINISHED:
                     raise description.unfinished(posixpath.join(tree.name, parent))
@@ -89,7 +87,9 @@ class Contents:
         waiting, self.waiting = self._without_twins(self.waiting), []
         if self.format is None:
             waiting = [stored for stored in waiting if not self._takes_as_metadata(stored)]
-        if self.metadata or (self.media and self.format in (None, "folder") and not self._outweigh_media(waiting)):
+        if self.media and not self.metadata and (not self.takes_media or self._outweigh_media(waiting)):
+            self._leave_out_media()
+        if self.media or self.metadata:
             chosen = [stored for stored in waiting if stored.is_named or self._is_another_split(stored)]
         else:
             chosen = waiting
@@ -97,14 +97,19 @@ class Contents:
         judged = [Found(stored, self._judge(stored)) for stored in chosen]
         for found in judged:
             self._adopt(found)
-        archives = [found for found in judged if found.verdict.kind in ARCHIVES]
         self.data += [found for found in judged if found.verdict.kind not in (None, *ARCHIVES)]
-        is_bare = self.media_count <= FEW_MEDIA and all(found.verdict.kind == "table" for found in self.data)
-        wanted = [each for each in archives if each.stored.is_named or is_bare or self._is_another_split(each.stored)]
-        opened = {id(found) for found in wanted}
-        self.rest += [found for found in judged if found.verdict.kind in (None, *ARCHIVES) and id(found) not in opened]
-        self._open_archives(wanted)
-        return bool(wanted)
+        is_bare = not self.media and all(found.verdict.kind == "table" for found in self.data)
+        archives = []
+        for found in (found for found in judged if found.verdict.kind in (None, *ARCHIVES)):
+            is_archive = found.verdict.kind or names.suffix(found.stored.path) in names.ARCHIVE_SUFFIXES
+            if not (is_archive and (found.stored.is_named or is_bare or self._is_another_split(found.stored))):
+                self.rest.append(found)
+            elif found.verdict.kind:
+                archives.append(found)
+            else:
+                raise explain(found.verdict)
+        self._open_archives(archives)
+        return bool(archives)
 
     def _without_twins(self, files: list[Stored]) -> list[Stored]:
         plainest: dict[tuple[Tree, str], str] = {}
@@ -121,7 +126,7 @@ class Contents:
         verdict = self.recogniser.judge(file, stored.depth)
         if self.format == "layout" and not stored.is_named and names.is_document(stored.path):
             return verdict._replace(kind=None)
-        if verdict.kind is None and not verdict.fault and stored.is_named and self.format not in (None, "folder"):
+        if verdict.kind is None and not verdict.fault and stored.is_named and not self.takes_media:
             return verdict._replace(kind=self.format)
         return verdict
 
@@ -146,7 +151,7 @@ class Contents:
         """Whether the media are previews beside data files, and not the data. Only a few files are looked at."""
         by_suffix: dict[str, list[Stored]] = {}
         for stored in files:
-            if not names.is_document(stored.path):
+            if not stored.is_named and not names.is_document(stored.path):
                 by_suffix.setdefault(names.suffix(stored.path), []).append(stored)
         are_few = self.media_count <= FEW_MEDIA and len(self.media) == 1
         for alike in sorted(by_suffix.values(), key=len, reverse=True)[:RIVALS_TRIED]:
@@ -190,18 +195,13 @@ class Contents:
             self._add(archive, archive.walk(), found.stored.rank, False, found.verdict.depth + 1)
 
     def _choose(self) -> None:
-        if not self.data and not self.metadata:
+        if self.takes_media and not self.data and not self.metadata:
             self._take_unnamed_media()
-        kinds = {found.verdict.kind for found in self.data}
-        has_named_data = any(found.stored.is_named for found in self.data)
-        if kinds == {"table"} and self.format is None and self.media_count > FEW_MEDIA and not has_named_data:
-            self._leave_out("table")
-        elif len(kinds) > 1:
-            self._leave_out("table")
+        if self.media or any(found.verdict.kind != "table" for found in self.data):
+            self._leave_out_tables()
         self._check_one_format()
-        if self.data or self.format not in (None, "folder"):
-            self.left_out["other"] += self.media_count
-            self.media = []
+        if self.data:
+            self._leave_out_media()
         for found in self.rest:
             if found.stored.is_named and (found.verdict.fault or not self.data):
                 raise explain(found.verdict)
@@ -211,23 +211,28 @@ class Contents:
 
     def _take_unnamed_media(self) -> None:
         """Images and clips that lack a telling extension."""
-        if self.format not in (None, "folder"):
-            return
         rest, self.rest = self.rest, []
         for found in rest:
             stored, verdict = found.stored, found.verdict
-            if not verdict.fault and (kind := folder.kind_by_content(verdict.file.head(folder.HEAD_BYTES))):
+            is_plain = not verdict.fault and verdict.depth == stored.depth
+            if is_plain and (kind := folder.kind_by_content(verdict.file.head(folder.HEAD_BYTES))):
                 self.media.append(folder.group(stored.tree, stored.folder, kind, [stored.path[len(stored.folder) :]]))
             else:
                 self.rest.append(found)
 
-    def _leave_out(self, kind: str) -> None:
-        kept = [found for found in self.data if found.verdict.kind != kind]
+    def _leave_out_media(self) -> None:
+        self.left_out["other"] += self.media_count
+        self.media = []
+
+    def _leave_out_tables(self) -> None:
+        kept = [found for found in self.data if found.verdict.kind != "table" or found.stored.is_named]
         self.left_out["other"] += len(self.data) - len(kept)
         self.data = kept
 
     def _check_one_format(self) -> None:
         examples = {found.verdict.kind: found.file.path for found in reversed(self.data)}
+        if self.media and self.listing.is_file_list and self.data:
+            examples["folder"] = Paths(self.media[0].paths)[0]
         if len(examples) > 1:
             raise Error(
                 f"{self.listing.name} holds files of several formats: {listed(examples)}, such as "
@@ -238,5 +243,5 @@ class Contents:
         candidates = [found.verdict for found in self.rest if not names.is_document(found.stored.path)]
         if candidates:
             return explain(next((verdict for verdict in candidates if verdict.fault), candidates[0]))
-        wanted = f"{self.format} files" if self.format not in (None, "folder") else "dataset files, images or audio"
+        wanted = "dataset files, images or audio" if self.takes_media else f"{self.format} files"
         return Error(f"{self.listing.name} holds no {wanted}. Check the path.")

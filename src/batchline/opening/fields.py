@@ -94,7 +94,7 @@ class Classes(Column):
             codes = self.codes[rows]
             if codes.min(initial=0) < 0:
                 self.inputs[0].read(rows, keys)  # raises the reason
-            return self.table[codes]
+            return self.table.take(codes)
         values = np.asarray(self.inputs[0].read(rows, keys)).reshape(len(rows))
         if values.dtype.kind == "f" and not (whole := _are_whole(values)).all():
             raise RecordError(f"{values[~whole][0]} is not a whole number, so it is no class. Choose another label=.")

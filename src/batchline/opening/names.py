@@ -11,15 +11,12 @@ from batchline.storage.compression import plain_name
 
 ARCHIVE_SUFFIXES = (".tar", ".zip")
 UNFINISHED_SUFFIXES = (".part", ".partial", ".crdownload", ".download", ".incomplete")
-DOCUMENT_SUFFIXES = frozenset(
-    ".md .rst .txt .pdf .html .htm .xml .json .yaml .yml .toml .cfg .ini .log .lock .py .ipynb .sh .m .md5 .sha256 "
-    ".lst .names .meta .bak .orig".split()
+_DOCUMENT_SUFFIX = re.compile(
+    r"\.(md|rst|txt|pdf|html?|xml|json|ya?ml|toml|cfg|ini|log|lock|py|ipynb|sh|m|md5|sha256|lst|names|meta|bak|orig)"
 )
 DOCUMENT_NAMES = ("readme", "license", "licence", "copying", "notice", "changelog", "citation", "makefile", "_success")
 # Words that can stand beside a split's word without making it part of some other name.
-_FILLERS = frozenset(
-    "split set data dataset batch part shard chunk of x y image images img imgs label labels audio idx ubyte".split()
-)
+_FILLER = re.compile(r"split|set|data|dataset|batch|part|shard|chunk|of|x|y|images?|imgs?|labels?|audio|idx|ubyte|\d+")
 _NUMBERED = re.compile(r"(.*?)(\d+)-of-(\d{1,9})(\D*)")
 
 
@@ -30,7 +27,9 @@ def suffix(path: str) -> str:
 
 def is_document(path: str) -> bool:
     name = posixpath.basename(path).lower()
-    return suffix(name) in DOCUMENT_SUFFIXES or name.partition(".")[0] in DOCUMENT_NAMES or name.endswith("~")
+    return (
+        bool(_DOCUMENT_SUFFIX.fullmatch(suffix(name))) or name.partition(".")[0] in DOCUMENT_NAMES or name[-1:] == "~"
+    )
 
 
 def natural(path: str) -> list[tuple[int, str]]:
@@ -71,7 +70,7 @@ def plain_split(name: str) -> str | None:
 
 
 def _telling_words(name: str) -> list[str]:
-    return [word for word in words(name) if word not in _FILLERS and not word.isdigit()]
+    return [word for word in words(name) if not _FILLER.fullmatch(word)]
 
 
 def _named_splits(names: Collection[str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.core.errors import RecordError
 from batchline.core.progress import progress
@@ -93,7 +94,9 @@ class Archive(Tree):
 class Members(RangeBlobs):
     """Members of the archive `files[0]`. A file number of -1 marks one that is not there."""
 
-    def __init__(self, files: Sequence[File], file_numbers: Rows, offsets: Rows, sizes: Rows, paths: Paths) -> None:
+    def __init__(
+        self, files: Sequence[File], file_numbers: NDArray[np.int8], offsets: Rows, sizes: Rows, paths: Paths
+    ) -> None:
         super().__init__(files, file_numbers, offsets, sizes)
         self.paths = paths
 

@@ -16,7 +16,7 @@ from batchline.storage.files import File
 
 SUFFIXES = (".gz", ".gzip", ".xz", ".bz2", ".zlib", ".zz", ".z")
 TAR_SUFFIXES = (".tgz", ".txz", ".tbz2", ".tbz")
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 19  # any larger, and the inflater slows down
 HEAD_BYTES = 1 << 12
 CHUNKS_AHEAD = 4
 SPARE_DISK_BYTES = 1 << 25
@@ -100,7 +100,8 @@ def inflate(file: File, codec: str, size: int = CHUNK_BYTES) -> Iterator[tuple[b
         yield chunk, count
 
 
-def _decoder(codec: str) -> tuple[Any, type[Exception]]:
+def _decoder(codec: str) -> tuple[Any, Any]:
+    """A decompressor, and the exception that it raises."""
     if codec == "xz":
         import lzma
 

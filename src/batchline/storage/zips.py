@@ -4,7 +4,7 @@ import os
 import struct
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -85,11 +85,13 @@ class _Stored(Slice):
     def head(self, size: int) -> bytes:
         return self.member.head(size)
 
-    def opened(self) -> AbstractContextManager[Handle]:
+    @contextmanager
+    def opened(self) -> Iterator[Handle]:
         if not self.is_checked:
             cache.arrays("checked", self.identity, self._verify, source=self.name)
             self.is_checked = True
-        return super().opened()
+        with self.member.opened() as handle:
+            yield handle
 
     def _verify(self) -> cache.Arrays:
         crc, stream = 0, self.member.stream()
