@@ -108,6 +108,8 @@ def _row(value: Any) -> NDArray[Any]:
             return _values(raw, dtype).reshape(_numbers(shape), order="F" if is_fortran else "C")
         case Call("_frombuffer", [raw, dtype, shape, "C" | "F" as order]):
             return _values(raw, dtype).reshape(_numbers(shape), order=order)
+        case Call("_frombuffer", [raw, dtype, shape, "K", axes]):
+            return _values(raw, dtype).reshape(_numbers(shape)).transpose(_numbers(axes))
         case Call("scalar", [dtype, raw]):
             return _values(raw, dtype).reshape(())
     return np.array(_numbers(value), np.int64)
