@@ -93,7 +93,7 @@ def test_an_insightface_pack_cut_between_records(tmp_path):
         ("5\t0\n", "does not list record 1"),
         ("", "does not list record 0"),
         ("5\t0\n9\n", "not a list of keys"),
-        ("<html>", "not a list of keys"),
+        ("key\toffset\n", "not a list of keys"),
     ],
 )
 def test_a_wrong_idx(tmp_path, listing, cause):

@@ -21,7 +21,7 @@ def test_pictures_are_copied_into_shards_of_bounded_size(tmp_path, to):
         (folder := tmp_path / "in" / f"class {n % 12}").mkdir(parents=True, exist_ok=True)
         (folder / f"{n}.{format.lower()}").write_bytes(encoded(picture(n), format))
     ds = bl.open(tmp_path / "in")
-    again = exported(ds, tmp_path, to, shard_bytes=6000)
+    again = exported(ds, tmp_path, to, shard_size=6000)
     assert everything(again) == everything(ds) and again.fields == ds.fields
     shards = [path.read_bytes() for path in (tmp_path / "out").iterdir() if path.suffix not in (".json", ".idx")]
     assert len(shards) > 1 and max(map(len, shards)) <= 6000

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.hashing import digest
-from batchline.core.machine import usable_cores
+from batchline.core.machine import launched_local_ranks, usable_cores
 from batchline.core.progress import progress
 from batchline.storage import cache
 from batchline.storage.cache import Arrays
@@ -36,7 +36,7 @@ def load(
 
 
 def _scan_all(files: Sequence[File], scan: Callable[[File, Advance], T]) -> list[T]:
-    pool = ThreadPoolExecutor(usable_cores(local_ranks=1))  # any other ranks are waiting for this one
+    pool = ThreadPoolExecutor(usable_cores() * launched_local_ranks())  # other ranks only wait for the index
     is_wanted = True
 
     def advance(amount: int) -> None:

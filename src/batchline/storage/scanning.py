@@ -18,6 +18,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 WINDOW_BYTES = 1 << 21
+PATIENCE_SECONDS = 0.1
+FAST_ENOUGH = 1.2e9  # bytes a second
 
 Window = NDArray[np.uint8]
 Table = NDArray[np.int64]  # two axes, contiguous
@@ -28,11 +30,13 @@ class Scanner(Generic[P, R]):
     """A function in the part of Python that Numba compiles, with the annotations of `core.jit` written as text.
 
     Loading Numba takes longer than scanning a small file without it, so all scanners are interpreted until
-    they have used up `patience`. A scanner allocates nothing, and may call the functions that its module names.
-    One of those with a `for_kernels` attribute is replaced in the kernel by what that returns.
+    they have used up `patience`, which a scan of large records earns back as it goes.
+
+    A scanner allocates nothing, and may call the functions that its module names. One of those
+    with a `for_kernels` attribute is replaced in the kernel by what that returns.
     """
 
-    patience = 0.15  # in seconds of processor time
+    patience = PATIENCE_SECONDS  # of processor time
     _taught: set[object] = set()  # noqa: RUF012 - Numba's registry, which this mirrors, is global too
     _teaching = threading.Lock()
 
@@ -85,6 +89,8 @@ def scan_windows(file: File, visit: Callable[[Window, int], int], advance: Advan
             if step := visit(window, position):
                 position += step
                 advance(step)
+                if 0 < Scanner.patience < PATIENCE_SECONDS:
+                    Scanner.patience += min(step, len(window)) / FAST_ENOUGH
             elif position + len(window) == size:
                 break
             else:

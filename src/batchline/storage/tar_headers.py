@@ -36,7 +36,7 @@ def walk(data: Bytes, members: Table, names: OutBytes) -> tuple[int, int, int, i
     name = name_end = link = link_end = 0
     long_size = -1
     while at + BLOCK <= len(data):
-        total = block_sum(data, at)
+        total = sum(data[at : at + BLOCK])
         if total == 0 and at == done:  # archives laid end to end go on after their end marks
             at = done = at + BLOCK
             outcome = ENDED
@@ -96,13 +96,6 @@ def walk(data: Bytes, members: Table, names: OutBytes) -> tuple[int, int, int, i
 
 def padded(size: int) -> int:
     return (size + BLOCK - 1) // BLOCK * BLOCK
-
-
-def block_sum(data: Bytes, at: int) -> int:
-    block, total = data[at : at + BLOCK], 0
-    for index in range(BLOCK):
-        total += block[index]
-    return total
 
 
 def checksum_fits(data: Bytes, at: int, total: int) -> bool:

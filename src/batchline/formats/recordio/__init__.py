@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.column import Column
-from batchline.core.field import BYTES
+from batchline.core.field import BYTES, Kind
 from batchline.dataset.dataset import Dataset
 from batchline.formats import description, offsets, payloads
 from batchline.formats.base import Source
@@ -56,7 +56,7 @@ def open(source: Source, *, parse: bool = True) -> Dataset:
     depends_on = parse, has_properties, exported is None, [file and file.identity for file in listings.values()]
     index = offsets.load("recordio", files, scan, lambda scans: _index(files, scans, parse, has_properties), depends_on)
     notes = offsets.unpack(index["notes"])
-    kind = notes["kind"] if exported is None or exported.get(DATA, BYTES).kind == notes["kind"] else "bytes"
+    kind: Kind = notes["kind"] if exported is None or exported.get(DATA, BYTES).kind == notes["kind"] else "bytes"
     blobs = Payloads(files, index, {"image": "picture", "audio": "sound"}.get(kind))
     fields: dict[str, Column] = {DATA: payloads.decoded(blobs, kind)}
     if "labels" in index:

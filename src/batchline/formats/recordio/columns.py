@@ -82,7 +82,7 @@ class Labels(Column):
                 spans = zip(starts.tolist(), self.counts[rows].tolist(), strict=True)
                 return [self.values[start : start + count].copy() for start, count in spans]
             case (int(width),):
-                return self.values[starts[:, None] + np.arange(width)]
+                return self.values.take(starts[:, None] + np.arange(width))
         return self.values[starts].astype(self.field.dtype)
 
     def lengths(self, rows: Rows, keys: Keys) -> Rows:

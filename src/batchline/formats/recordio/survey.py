@@ -77,7 +77,7 @@ def _described(window: Window, offset: int, records: NDArray[np.int64]) -> Pack:
 
 def runs(starts: Rows, counts: Rows) -> Rows:
     """The positions of `counts[i]` values from each `starts[i]` on."""
-    return (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
+    return np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(int(counts.sum()))
 
 
 def checked_keys(file: File, pack: Pack, listing: File) -> Rows:

@@ -50,11 +50,11 @@ def open(source: Source, *, parse: bool = True) -> Dataset:
     fields: dict[str, Column] = {}
     for feature in features:
         if feature.level == SEQUENCE or feature.name in lists:
-            feature = feature._replace(count=None)
+            feature = feature._replace(length=None)
         name = _free_name(feature.name, fields)
         if _is_string(feature):
             fields[name] = payloads.decoded(columns.Strings(examples, feature, source.fill), notes["kinds"][name])
-        elif feature.name == notes["label"] and feature.count == 1:
+        elif feature.name == notes["label"] and feature.length == 1:
             fields[name] = columns.Labels(examples, feature, source.fill, index["labels"])
         else:
             fields[name] = values = columns.Lists(examples, feature, source.fill)
@@ -84,7 +84,7 @@ def _index(files: Sequence[File], shards: list[Shard]) -> Arrays:
         ]
         kinds[feature.name] = payloads.kind_by_content(columns.Strings(examples, feature, {}), np.array(rows))
 
-    scalars = {feature.key: feature.name for feature in features if (feature.kind, feature.count) == (INT64_LIST, 1)}
+    scalars = {feature.key: feature.name for feature in features if (feature.kind, feature.length) == (INT64_LIST, 1)}
     label = next((key for key in LABEL_KEYS if key in scalars), None)
     if label is not None:
         index["labels"] = offsets.joined(
@@ -98,7 +98,7 @@ def _records(files: Sequence[File], index: Arrays) -> Payloads:
 
 
 def _is_string(feature: Feature) -> bool:
-    return (feature.level, feature.kind, feature.count) == (CONTEXT, BYTES_LIST, 1)
+    return (feature.level, feature.kind, feature.length) == (CONTEXT, BYTES_LIST, 1)
 
 
 def _needs_step_sizes(feature: Feature) -> bool:

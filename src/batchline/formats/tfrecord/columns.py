@@ -50,8 +50,8 @@ class _FeatureColumn(Column):
         """The rows' cells, and which of them take the stand-in. Raises for any other that is unlike the feature."""
         feature, cells = self.feature, parsed.cells[:, self.slot]
         is_usual = cells[:, KIND] == feature.kind
-        if feature.count is not None:
-            is_usual &= cells[:, COUNT] == feature.count
+        if feature.length is not None:
+            is_usual &= cells[:, COUNT] == feature.length
         if is_usual.all():
             return cells, []
         gaps = []
@@ -59,10 +59,10 @@ class _FeatureColumn(Column):
             kind, count, end = cells[slot, [KIND, COUNT, END]]
             if count:
                 raise RecordError(
-                    f"{self.examples.records.where(rows[slot])} holds {count:,} {KIND_NAMES[kind]} in {feature.name!r}, "
-                    f"where the other records hold {KIND_NAMES[feature.kind]}. Write the file again with one type."
+                    f"{self.examples.records.where(rows[slot])} holds {count:,} {KIND_NAMES[kind]} in "
+                    f"{feature.name!r}, where others hold {KIND_NAMES[feature.kind]}. Write it again with one type."
                 )
-            if feature.count is None and (end if feature.level == SEQUENCE else kind):
+            if feature.length is None and (end if feature.level == SEQUENCE else kind):
                 continue  # a list that is there, and empty
             if self.fill is None:
                 raise payloads.missing(self.examples.records.where(rows[slot]), feature.name)
@@ -80,7 +80,7 @@ class Lists(_FeatureColumn):
     """Numbers of any shape, and lists of strings."""
 
     def __init__(self, examples: Examples, feature: Feature, fill: Mapping[str, Any]) -> None:
-        shape: Shape = () if feature.count == 1 else (feature.count,)
+        shape: Shape = () if feature.length == 1 else (feature.length,)
         if feature.kind == BYTES_LIST:
             field = BYTES.replace(shape=shape)
         else:

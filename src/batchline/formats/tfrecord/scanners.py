@@ -213,7 +213,7 @@ def put(out: OutInts, index: int, value: int) -> None:
 
 
 def word(data: Bytes, at: int) -> int:
-    return data[at] + data[at + 1] * 0x100 + data[at + 2] * 0x10000 + data[at + 3] * 0x1000000
+    return int(data[at] + data[at + 1] * 0x100 + data[at + 2] * 0x10000 + data[at + 3] * 0x1000000)
 
 
 def masked(checksum: int) -> int:

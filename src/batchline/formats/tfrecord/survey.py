@@ -30,7 +30,7 @@ class Feature(NamedTuple):
     level: int
     name: str
     kind: int
-    count: int | None  # of values
+    length: int | None  # the number of values
     width: int | None  # of a sequence's steps; RAGGED unless all are alike
     size: int | None  # of a lone string
 
@@ -113,7 +113,7 @@ class Survey:
             if is_damaged:
                 raise Error(
                     f"{file.name}, record {shard.count} is damaged: the checksum of its length, at byte "
-                    f"{offset + sizes.sum():,}, does not match, so no later record can be found. Download or copy it again."
+                    f"{offset + sizes.sum():,}, does not match. Download or copy the file again."
                 )
             if self.parse:
                 self._tally(file, shard, window, ends[:count] - sizes, sizes)

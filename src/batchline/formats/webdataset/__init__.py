@@ -29,9 +29,8 @@ def open(source: Source) -> Dataset:
     names = [field["name"] for field in notes]
     payloads.check_fill_names(source.fill, names)
     keys, members = survey.members_of(files, index, names)
-    return Dataset(
-        {name: _column(*field, source.fill) for name, *field in zip(names, members, notes, strict=True)}, ids=keys
-    )
+    fields = {blobs.name: _column(blobs, field, source.fill) for blobs, field in zip(members, notes, strict=True)}
+    return Dataset(fields, ids=keys)
 
 
 def _column(members: columns.Members, notes: survey.Notes, fill: Mapping[str, Any]) -> Column:

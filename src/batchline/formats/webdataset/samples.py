@@ -43,20 +43,28 @@ class Samples(NamedTuple):
 
 def grouped(members: tar.Members) -> Samples:
     """A name splits at the first dot of its last part, and adjacent members with one key are a sample."""
-    names = members.names
-    dots = np.array([name.find(".", name.rfind("/") + 1) for name in names], np.int64)
-    is_kept = dots >= 0
-    listing = "/" + "/".join(names).replace("./", "")
-    if "/." in listing or "/__" in listing:  # rare, and slow to test name by name
-        is_kept &= np.array([_HIDDEN.search(name) is None for name in names])
-    split = list(compress(zip(names, dots.tolist(), strict=True), is_kept.tolist()))
-    keys = [name[:dot] for name, dot in split]
+    names, offsets, sizes = members
+    text = "\0".join([*names, ""])
+    letters = np.frombuffer(bytearray(text.encode(errors="surrogateescape")), np.uint8)
+    ends, slashes, dots = (np.flatnonzero(letters == ord(mark)) for mark in "\0/.")
+    last_parts = np.maximum(np.append(-1, ends[:-1]), np.append(-1, slashes)[slashes.searchsorted(ends)])
+    splits = np.append(dots, len(letters))[dots.searchsorted(last_parts)]
+    is_kept = splits < ends
+    parts = "/" + text.replace("\0", "/").replace("/./", "/").removeprefix("./")
+    if "/." in parts or "/__" in parts:  # rare, and slow to test name by name
+        is_kept &= [_HIDDEN.search(name) is None for name in names]
+    if not is_kept.all():
+        return grouped(tar.Members(list(compress(names, is_kept.tolist())), offsets[is_kept], sizes[is_kept]))
+
+    letters[splits] = 0
+    halves = letters.tobytes().decode(errors="surrogateescape").split("\0")
+    keys, endings = halves[:-1:2], halves[1::2]
     numbers: dict[str, int] = {}
-    codes = [numbers.setdefault(name[dot + 1 :].lower(), len(numbers)) for name, dot in split]
-    is_first = list(map(operator.ne, keys, [None, *keys]))
-    samples = np.cumsum(is_first, dtype=np.int64) - 1
-    offsets, sizes = members.offsets[is_kept], members.sizes[is_kept]
-    return Samples(list(compress(keys, is_first)), list(numbers), samples, np.array(codes, np.int64), offsets, sizes)
+    code_of = {ending: numbers.setdefault(ending.lower(), len(numbers)) for ending in dict.fromkeys(endings)}
+    codes = np.fromiter(map(code_of.__getitem__, endings), np.int64)
+    is_first = bytes(map(operator.ne, keys, [None, *keys]))
+    samples = np.frombuffer(is_first, np.uint8).cumsum(dtype=np.int64) - 1
+    return Samples(list(compress(keys, is_first)), list(numbers), samples, codes, offsets, sizes)
 
 
 def last_extension(extension: str) -> str:
