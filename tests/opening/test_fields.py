@@ -33,8 +33,14 @@ def test_text_labels_are_numbered_over_all_splits(make):
     )
     ds = bl.open(root, split="val", label="breed")
     assert (labels(ds), ds.fields["label"].classes, ds.fields["label"].dtype) == ([1], ["akita", "pug"], np.int64)
+    assert labels(bl.open(root / "val.csv", label="breed")) == [1]
     with pytest.raises(bl.Error, match="'n', 'breed'"):
         bl.open(root, split="val", label="bread")
+
+
+def test_a_split_whose_names_all_look_like_numbers(make):
+    root = make.folder({"train.csv": b"n,label\n1,7\n2,x\n", "val.csv": b"n,label\n1,7\n"})
+    assert labels(bl.open(root, split="val")) == labels(bl.open(root, split="train"))[:1] == [0]
 
 
 def test_a_missing_label_fails_its_own_row_unless_filled(make):

@@ -61,6 +61,7 @@ def test_lone_files_globs_and_lists(make):
     root = make.folder(make.pictures("cat/1.png", "cat/2.png", "dog/1.png", "bare"))
     assert list(bl.open(root / "cat/2.png").fields) == list(bl.open(root / "cat/*.png").fields) == ["image"]
     assert np.array_equal(bl.open(root / "bare")[0]["image"], make.pixels(3))
+    assert list(bl.open([root / "bare", root / "dog/1.png"]).ids) == ["bare", "dog/1"]
     assert names(bl.open(root / "**/*.png")) == ["cat", "cat", "dog"]
     assert names(bl.open([root / "dog/1.png", root / "cat/1.png"])) == ["dog", "cat"]
 
@@ -80,7 +81,8 @@ def test_links_are_followed_and_loops_end(make):
     (root / "cat/self").symlink_to("self")
     (root / "cat/2.png").symlink_to("gone.png")
     ds = bl.open(root)
-    assert list(ds.ids) == ["cat/1", "cat/2", "dog/1"]
+    assert list(ds.ids) == list(bl.open(root / "**/*.png").ids) == ["cat/1", "cat/2", "dog/1"]
+    assert list(bl.open(root / "c*/**/1.png").ids) == ["cat/1"]
     with pytest.raises(bl.RecordError, match=r"cat/2\.png cannot be read"):
         ds[1]
 

@@ -79,9 +79,10 @@ def test_a_lone_file_finds_a_compressed_sibling(make):
 
 def test_twins_count_once(make):
     renamed = {name.replace("-idx", ".idx"): data for name, data in mnist(make).items()}
-    root = make.folder(renamed | mnist(make, gzip.compress, ".gz"))
+    nested = {f"{name}/{name}": data for name, data in mnist(make).items()}
+    root = make.folder(renamed | nested | mnist(make, gzip.compress, ".gz"))
     assert len(bl.open(root, split="train")) == 3
-    assert survey(root).left_out == {"twins": 4}
+    assert survey(root).left_out == {"twins": 8}
 
 
 @pytest.mark.parametrize("kind", ["data", "media", "table"])

@@ -4,7 +4,8 @@ A format is a module, or any object, with:
 
 - `sniff(file) -> bool`: whether `file` is a data file of this format, judged by its content. Never raises.
 - `open(source, *, <options>) -> Dataset`: one split's rows, under their stored field names.
-- `splits(source) -> list[str]`, only where splits lie inside files, as in an .npz.
+- `splits(source, *, <options>) -> list[str]`, asked of one file at a time, only where splits lie inside files,
+  as in an .npz.
 - `write(ds, out)`, only where the format can be exported to.
 
 Expanding sources, unpacking, naming splits, `label=`, `classes=` and the renaming of lone fields are
@@ -29,8 +30,6 @@ class Source:
 
     files: Sequence[File]  # the split's data files, in order, already unpacked
     split: str | None = None
-    # The files of every split, this one included, for numbering classes alike in all.
-    all_splits: Mapping[str | None, Sequence[File]] = field(default_factory=dict)
     fill: Mapping[str, Any] = field(default_factory=dict)  # by stored field name, for missing values
     label: str | None = None  # the stored name of the class field, where the user chose one
     # The file at a path relative to a data file's folder, if there is one: labels, class names, an index.

@@ -12,7 +12,10 @@ from batchline.core.field import class_field
 from batchline.core.memory import ArrayColumn
 
 LARGEST_NAMED_NUMBER = 1 << 20
-_INTEGER = re.compile(r"-?[0-9]{1,18}")
+
+
+def is_integer(name: str) -> bool:
+    return re.fullmatch("-?[0-9]{1,18}", name) is not None
 
 
 def numbering(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
@@ -22,7 +25,7 @@ def numbering(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
     huge, no list can be indexed by them, and there is none.
     """
     ordered = sorted(set(names))
-    if ordered and all(map(_INTEGER.fullmatch, ordered)):
+    if ordered and all(map(is_integer, ordered)):
         by_number = {int(name): name for name in ordered}
         if len(by_number) == len(ordered):  # unlike "7" beside "007"
             labels = {name: number for number, name in by_number.items()}

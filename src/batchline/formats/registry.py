@@ -1,5 +1,6 @@
 """The known formats, by name. A format's module is imported only when it is needed."""
 
+import functools
 import importlib
 from typing import cast
 
@@ -55,6 +56,9 @@ def resolve(name: str) -> str:
 
 
 def get(name: str) -> Format:
-    if name in _registered:
-        return _registered[name]
+    return _registered[name] if name in _registered else _built_in(name)
+
+
+@functools.cache
+def _built_in(name: str) -> Format:
     return cast(Format, importlib.import_module(f"batchline.formats.{_MODULES[resolve(name)]}"))

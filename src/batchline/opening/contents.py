@@ -219,6 +219,9 @@ class Contents:
                 self.media.append(folder.group(stored.tree, stored.folder, kind, [stored.path[len(stored.folder) :]]))
             else:
                 self.rest.append(found)
+        if self.listing.is_file_list and len(self.rest) < len(rest):
+            ranks = {item.paths[0]: rank for rank, item in enumerate(self.listing.items)}
+            self.media.sort(key=lambda group: ranks.get(Paths(group.paths)[0], len(ranks)))
 
     def _leave_out_media(self) -> None:
         self.left_out["other"] += self.media_count

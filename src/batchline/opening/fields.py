@@ -41,6 +41,11 @@ def _could_be_classes(column: Column, dtype_kinds: str) -> bool:
     return not field.is_numeric or (field.shape in ((), (1,)) and field.dtype.kind in dtype_kinds)
 
 
+def holds_names(column: Column) -> bool:
+    """Whether `named_codes` can read it."""
+    return _could_be_classes(column, "i") and column.field.shape == ()
+
+
 def _seems_classes(column: Column) -> bool:
     field = column.field
     if field.is_numeric and field.shape != ():
@@ -58,8 +63,8 @@ def _are_whole(values: NDArray[Any]) -> Any:
 
 
 def named_codes(column: Column) -> dict[str, NDArray[Any]]:
-    """A text column's distinct "names", and each row's place among them as "codes", or -1 if it cannot be read."""
-    places: dict[str | bytes, int] = {}
+    """A column's distinct "names", and each row's place among them as "codes", or -1 if it cannot be read."""
+    places: dict[object, int] = {}
     codes = np.empty(len(column), np.int32)
 
     def scan(start: int, stop: int) -> None:
@@ -74,7 +79,7 @@ def named_codes(column: Column) -> dict[str, NDArray[Any]]:
 
     for start in range(0, len(column), SCAN_ROWS):
         scan(start, min(start + SCAN_ROWS, len(column)))
-    names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in places]
+    names = [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in places]
     return {"names": np.array(names, np.str_), "codes": codes}
 
 

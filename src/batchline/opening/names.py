@@ -39,8 +39,9 @@ def natural(path: str) -> list[tuple[int, str]]:
 
 
 def twin_key(path: str) -> str:
-    """The same for a compressed file and its unpacked copy, also as archivers rename IDX files."""
-    return re.sub(r"\.(idx\d-)", r"-\1", plain_name(path))
+    """The same for a compressed file and its unpacked copy, which archivers may rename or give a folder of its own."""
+    folder, _, name = plain_name(path).replace(".idx", "-idx").rpartition("/")
+    return folder if folder.rpartition("/")[2] == name else f"{folder}/{name}" if folder else name
 
 
 def pattern(path: str) -> str:

@@ -1,23 +1,20 @@
 """Dividing a source's contents into its splits."""
 
 import inspect
-import os
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from batchline.core.errors import Error
 from batchline.formats import registry
 from batchline.formats.base import Source
-from batchline.formats.folder import Group, kind_by_name
+from batchline.formats.folder import Group
 from batchline.formats.split_names import canonical, split_in
 from batchline.opening import names
 from batchline.opening.contents import Contents, Found, Stored
 from batchline.opening.neighbours import Neighbours
-from batchline.storage.trees import DiskTree, is_hidden
 
 OTHER = "other"  # the split of what belongs to none, beside a single named one
 
@@ -133,7 +130,8 @@ def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     parts: Parts = {}
     for folder, found in tables.items():
         named = places[folder].split
-        for split in [named] if named else _inner_splits("table", found, options) or [None]:
+        inner = [] if named else _inner_splits("table", found, options)
+        for split in inner or [named]:
             parts.setdefault(split, Part("table")).data.append(found)
     for group in media:
         split, label = places[group.folder]
@@ -169,19 +167,3 @@ def _drop_unlabelled(part: Part, contents: Contents) -> None:
     else:
         contents.left_out["other"] += counts[True]
         part.media = [group for group in part.media if group.label is not None]
-
-
-def sibling_classes(root: str, own: set[str]) -> set[str]:
-    """For a folder such as data/val that is opened alone, the classes that data/train and the like add."""
-    found: set[str] = set()
-    with suppress(OSError):
-        for sibling in os.scandir(os.path.dirname(root)) if names.plain_split(os.path.basename(root)) else ():
-            if names.plain_split(sibling.name) and sibling.is_dir():
-                theirs = {each.name for each in os.scandir(sibling) if each.is_dir() and not is_hidden(each.name)}
-                if theirs & own:
-                    found |= {name for name in theirs - own if _holds_media(os.path.join(sibling, name))}
-    return found
-
-
-def _holds_media(location: str) -> bool:
-    return any(kind_by_name(name) for run in DiskTree(location).walk() for name in run.names)

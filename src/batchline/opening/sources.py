@@ -125,7 +125,7 @@ def _glob(pattern: str) -> _Match:
     while not os.path.isdir(root):  # a folder that exists is meant literally, brackets and all
         root = os.path.dirname(root)
     root = os.path.join(root, "")
-    matches = {path.rstrip("/") for path in glob.iglob(pattern[len(root) :], root_dir=root, recursive=True)}
+    matches = {path.rstrip("/") for path in _globbed(root, "", pattern[len(root) :])}
     locations: list[str] = []
     for path in sorted(path + "/" if os.path.isdir(root + path) else path for path in matches):
         is_covered = bool(locations) and locations[-1].endswith("/") and (root + path).startswith(locations[-1])
@@ -134,3 +134,16 @@ def _glob(pattern: str) -> _Match:
     if not locations:
         raise Error(f"No file matches {pattern}. Check the pattern.")
     return _Match(os.path.normpath(root), locations, False)
+
+
+def _globbed(root: str, folder: str, pattern: str) -> Iterator[str]:
+    """Like a recursive `glob.iglob` in `folder`, except that ** does not go round loops of links."""
+    before, is_recursive, after = f"/{pattern}/".partition("/**/")
+    if not is_recursive:
+        yield from (folder + path for path in glob.iglob(pattern, root_dir=root + folder))
+        return
+    for top in _globbed(root, folder, f"{before[1:]}/") if before else [folder]:
+        leaves = {run.folder for run in DiskTree(root).walk(top)}
+        below = {leaf[: end + 1] for leaf in leaves for end in range(len(top), len(leaf)) if leaf[end] == "/"}
+        for each in {top, *below}:
+            yield from _globbed(root, each, after[:-1] or "*")

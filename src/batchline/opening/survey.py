@@ -1,6 +1,7 @@
 """A source as it has been looked over: its format, its splits, and the way to open each."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from batchline.core.column import Column
@@ -8,10 +9,11 @@ from batchline.core.errors import Error, UnknownNameError, listed, unknown_name
 from batchline.core.hashing import digest
 from batchline.dataset.dataset import Dataset
 from batchline.formats import registry
+from batchline.formats.labels import is_integer
 from batchline.formats.split_names import canonical, in_order
-from batchline.opening import fields, reading, sources
+from batchline.opening import fields, reading, siblings, sources
 from batchline.opening.contents import Contents
-from batchline.opening.parts import Part, divide, sibling_classes
+from batchline.opening.parts import Part, divide
 from batchline.opening.reading import Opened
 from batchline.opening.recipe import Recipe
 from batchline.storage import cache
@@ -54,11 +56,12 @@ class Survey:
         opened = self._open_part(chosen, part, fill, label)
         columns = dict(opened.ds.columns)
         if name := fields.class_name(columns, label, may_guess=not opened.is_export):
-            if columns[name].field.is_numeric:
+            if columns[name].field.is_numeric and not self._is_text_elsewhere(part, opened, name, fill):
                 columns[name] = fields.from_numbers(columns[name], class_names)
             else:
-                others = [] if class_names else self._other_class_names(part, name, fill)
-                columns[name] = fields.from_names(columns[name], self._codes(opened, chosen, name), others, class_names)
+                codes = self._codes(opened, chosen, name)
+                others = set() if class_names else self._all_class_names(part, name, fill, set(codes["names"].tolist()))
+                columns[name] = fields.from_names(columns[name], codes, others, class_names)
         elif class_names:
             raise Error(f"classes= needs a class field, and the fields are {listed(columns)}. Choose one with label=.")
         if label or not opened.is_export:
@@ -95,25 +98,40 @@ class Survey:
         reading.check_options(part.format, self.options)
         if part.media:
             own = {group.label for each in self.parts.values() for group in each.media if group.label is not None}
-            classes = own | sibling_classes(self.listing.items[0].tree.name, own)
+            classes = own | siblings.class_folders(self.listing.items[0].tree.name, own)
             return reading.open_media(part, classes, self.listing.name, self.options)
         if self.listing.is_whole and not any(found.stored.is_named for found in part.data):
             reading.check_whole(part, self.listing.name)
-        about = {"split": split, "all_splits": self.splits, "fill": fill, "label": label, "format": self.typed_format}
+        about = {"split": split, "fill": fill, "label": label, "format": self.typed_format}
         return reading.open_data(part, self.options, **about)
 
-    def _other_class_names(self, own: Part, name: str, fill: Mapping[str, Any]) -> list[str]:
-        """The values of the text field `name` in the other splits, which need not have it."""
-        found: list[str] = []
+    def _all_class_names(self, part: Part, name: str, fill: Mapping[str, Any], own: set[str]) -> set[str]:
+        """The values of a text field in every split, also in those beside the source that share a value with it."""
+        found = own | self._class_names(name, fill, but=part)
+        if self.listing.is_whole and (beside := siblings.other_splits(self.listing.name)):
+            with suppress(Error):  # they were not asked for, so their faults are no reason to fail
+                theirs = Survey(beside, self.typed_format, fill=self.fill, **self.options)._class_names(name, fill)
+                found |= theirs if theirs & found else set()
+        return found
+
+    def _is_text_elsewhere(self, part: Part, opened: Opened, name: str, fill: Mapping[str, Any]) -> bool:
+        """Whether a table's labels are numbers only because this split lacks the classes that have other names."""
+        if part.format == "table" and not opened.is_export and opened.ds[name].field.dtype.kind == "i":
+            with suppress(Error):
+                return not all(map(is_integer, self._class_names(name, fill, but=part)))
+        return False
+
+    def _class_names(self, name: str, fill: Mapping[str, Any], but: Part | None = None) -> set[str]:
+        found: set[str] = set()
         for split, part in self.parts.items():
-            if part is not own and part.data:
+            if part is not but and part.data:
                 try:
                     opened = self._open_part(split, part, fill, None)
                 except UnknownNameError:  # it lacks a field that `fill` names
                     opened = self._open_part(split, part, {}, None)
                 column: Column | None = opened.ds.columns.get(name)
-                if column is not None and not column.field.is_numeric:
-                    found += self._codes(opened, split, name)["names"].tolist()
+                if column is not None and fields.holds_names(column):
+                    found.update(self._codes(opened, split, name)["names"].tolist())
         return found
 
     def _codes(self, opened: Opened, split: str | None, name: str) -> cache.Arrays:

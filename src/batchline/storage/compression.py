@@ -40,8 +40,10 @@ def codec_of(head: bytes) -> str | None:
 
 def plain_name(path: str) -> str:
     """The name that unpacking would give the file."""
+    if not path.lower().endswith(SUFFIXES + TAR_SUFFIXES):
+        return path
     stem, suffix = os.path.splitext(path)
-    return f"{stem}.tar" if suffix.lower() in TAR_SUFFIXES else stem if suffix.lower() in SUFFIXES else path
+    return f"{stem}.tar" if suffix.lower() in TAR_SUFFIXES else stem
 
 
 class Unpacked(CachedFile):

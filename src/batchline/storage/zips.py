@@ -23,6 +23,7 @@ from batchline.storage.files import File, Handle, Slice
 from batchline.storage.paths import Paths
 
 CODECS = {zipfile.ZIP_DEFLATED: "deflate", zipfile.ZIP_BZIP2: "bz2"}
+LARGEST_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032, zipfile.ZIP_BZIP2: 1 << 21}
 ENCRYPTED, UTF_8 = 0x1, 0x800  # flag bits
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, and the lengths of the name and the extra field
 COLUMNS = ("offsets", "packed_sizes", "sizes", "methods", "crcs")
@@ -43,7 +44,7 @@ class Zip(Archive):
         return [_name(entry) for entry in entries], dict(zip(COLUMNS, table.T, strict=True))
 
     def _row(self, entry: zipfile.ZipInfo, handle: Handle) -> tuple[int, ...]:
-        if entry.flag_bits & ENCRYPTED or entry.compress_type not in (zipfile.ZIP_STORED, *CODECS):
+        if entry.flag_bits & ENCRYPTED or entry.compress_type not in LARGEST_RATIOS:
             raise Error(
                 f"{self.name}/{entry.filename} is encrypted or packed by a rare method. "
                 "Unpack the archive, and open the folder."
@@ -51,9 +52,10 @@ class Zip(Archive):
         name = entry.orig_filename.encode("utf-8" if entry.flag_bits & UTF_8 else "cp437")
         header = os.pread(handle.descriptor, LOCAL_HEADER.size + len(name), handle.start + entry.header_offset)
         magic, name_size, extra_size = LOCAL_HEADER.unpack_from(header)
-        is_sized = entry.compress_type != zipfile.ZIP_STORED or entry.compress_size == entry.file_size
-        if magic != b"PK\3\4" or header[LOCAL_HEADER.size :] != name or not is_sized:
+        if magic != b"PK\3\4" or header[LOCAL_HEADER.size :] != name:
             raise zipfile.BadZipFile(f"the two headers of {entry.filename!r} disagree")
+        if entry.file_size > entry.compress_size * LARGEST_RATIOS[entry.compress_type]:
+            raise zipfile.BadZipFile(f"{entry.filename!r} claims more bytes than it can hold")
         offset = entry.header_offset + LOCAL_HEADER.size + name_size + extra_size
         return offset, entry.compress_size, entry.file_size, entry.compress_type, entry.CRC
 
