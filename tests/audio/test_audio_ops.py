@@ -150,7 +150,9 @@ def test_mel_spectrograms_match_librosa(ours, theirs):
 
 
 @pytest.mark.filterwarnings("ignore:At least one mel")
-@pytest.mark.parametrize("arguments", [{}, {"normalized": True, "pad": 33}, {"win_length": 301, "n_mels": 40}])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"normalized": True, "pad": 33}, {"win_length": 301, "n_mels": 40, "pad_mode": "circular"}]
+)
 def test_mel_spectrograms_match_torchaudio(arguments):
     torch, torchaudio = pytest.importorskip("torch"), pytest.importorskip("torchaudio")
     clip = np.random.default_rng(0).normal(0, 0.2, 5003).astype(np.float32)

@@ -22,6 +22,10 @@ FLOAT32 = np.dtype(np.float32)
 SURVEY_ROWS = 256
 _SCALES = {2: np.float32(2**-15), 4: np.float32(2**-31)}
 
+# glibc keeps twice as much freed memory as the largest block that it has seen freed. Without a large one, each
+# clip's working arrays, soxr's among them, go back to the system and cost a quarter of the time to fault in again.
+np.empty(8 << 20, np.uint8)
+
 
 class Clip(NamedTuple):
     stored: NDArray[Any]  # floats, or integer PCM that is converted only when and where it is needed

@@ -2,21 +2,42 @@
 
 import numpy as np
 
-from batchline.core.jit import Floats, Ints, OutFloats, kernel
+from batchline.core.jit import Floats, Ints, OutFloats, helper, kernel
+
+REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(4)  # in the order of `audio_mel.PAD_MODES`
 
 
 @kernel()
-def cut_frames(samples: Floats, hop: int, window: Floats, frames: OutFloats) -> None:
+def cut_frames(samples: Floats, start: int, hop: int, pad_mode: int, window: Floats, frames: OutFloats) -> None:
+    """Copy windowed frames from `start` on. They may reach past either end of `samples`, which is not empty."""
     width = len(window)
     for frame in range(len(frames) // width):
-        source, target = samples[frame * hop :], frames[frame * width :]
-        for k in range(width):
-            target[k] = source[k] * window[k]
+        first, target = start + frame * hop, frames[frame * width :]
+        if 0 <= first <= len(samples) - width:
+            source = samples[first:]
+            for k in range(width):
+                target[k] = source[k] * window[k]
+        else:
+            for k in range(width):
+                target[k] = _padded(samples, first + k, pad_mode) * window[k]
+
+
+@helper(inline="always")
+def _padded(samples: Floats, index: int, mode: int) -> np.float32:
+    last = len(samples) - 1
+    if not 0 <= index <= last:
+        if mode == CONSTANT:
+            return np.float32(0)
+        if mode == CIRCULAR:
+            index %= last + 1
+        elif mode == REFLECT and last:
+            index = last - abs(last - index % (2 * last))
+    return np.float32(samples[min(max(index, 0), last)])
 
 
 @kernel(fastmath={"contract"})
 def apply_filters(
-    spectra: Floats, power: float, weights: Floats, first_bins: Ints, bin_counts: Ints, mels: OutFloats
+    spectra: Floats, power: float, weights: Floats, first_bins: Ints, bin_counts: Ints, least: float, mels: OutFloats
 ) -> None:
     """Sum each frame's energy under each triangle. `spectra` has a real and an imaginary part for each bin.
 
@@ -30,14 +51,12 @@ def apply_filters(
         parts = spectra[2 * bins * frame :]
         for k in range(bins):
             squared = parts[2 * k] * parts[2 * k] + parts[2 * k + 1] * parts[2 * k + 1]
-            energy[k, frame] = (
-                squared if power == 2 else np.sqrt(squared) if power == 1 else squared ** np.float32(power / 2)
-            )
+            energy[k, frame] = squared if power == 2 else np.sqrt(squared) if power == 1 else squared ** (power / 2)
     for mel in range(mel_count):
-        total.fill(0)
+        total[:] = 0
         for k in range(first_bins[mel], first_bins[mel] + bin_counts[mel]):
             weight, row = weights[mel * bins + k], energy[k]
             for frame in range(frames):
                 total[frame] += weight * row[frame]
         for frame in range(frames):
-            mels[frame * mel_count + mel] = total[frame]
+            mels[frame * mel_count + mel] = max(total[frame], least)

@@ -25,8 +25,8 @@ from batchline.core.scope import stage
 from batchline.ops.base import Op
 
 SMALLEST_ENERGY = 1e-10  # under the logarithm, so that silence stays finite
-BLOCK_SAMPLES = 1 << 16  # of windowed frames at a time, which keeps a long clip's work in the cache
-PAD_MODES: dict[str, Any] = {"reflect": "reflect", "constant": "constant", "replicate": "edge", "circular": "wrap"}
+BLOCK_SAMPLES = 1 << 17  # of windowed frames at a time, which keeps a long clip's work in the cache
+PAD_MODES = ("reflect", "constant", "replicate", "circular")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class MelSpectrogram(Op):
         for name, value in ("f_min", self.f_min), ("f_max", self.f_max or 0), ("power", self.power):
             if not isinstance(value, Real) or not 0 <= value < math.inf:
                 raise Error(f"MelSpectrogram's {name} must be a number, 0 or more, not {value!r}.")
-        for name, known in ("pad_mode", [*PAD_MODES]), ("mel_scale", ["htk", "slaney"]):
+        for name, known in ("pad_mode", PAD_MODES), ("mel_scale", ("htk", "slaney")):
             if getattr(self, name) not in known:
                 raise unknown_name(name, getattr(self, name), known)
         if self.norm not in (None, "slaney"):
@@ -105,17 +105,19 @@ class _Spectrograms(Column):
         self.bin_counts = (filters > 0).sum(1)
 
         samples = column.field.shape[0]
-        self.field = Field("array", FLOAT32, (None if samples is None else int(self._frames(samples)), op.n_mels))
+        self.field = Field("array", FLOAT32, (None if samples is None else self._frames(samples), op.n_mels))
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
     def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
-        return self._frames(self.inputs[0].lengths(rows, keys))
+        return np.asarray(self._frames(self.inputs[0].lengths(rows, keys)))
 
-    def _frames(self, samples: Any) -> NDArray[np.int64]:
+    def _frames(self, samples: Any) -> Any:
+        """For one length or an array of them."""
         samples = samples + 2 * self.op.pad
-        return np.where(samples, np.maximum((samples + 2 * self.margin - self.op.n_fft) // self.hop + 1, 0), 0)
+        frames = (samples + 2 * self.margin - self.op.n_fft) // self.hop + 1
+        return frames * ((frames > 0) & (samples > 0))
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         with stage("op MelSpectrogram"):
@@ -126,20 +128,20 @@ class _Spectrograms(Column):
         from batchline.ops.audio_kernels import apply_filters, cut_frames
 
         op = self.op
-        mels = np.empty((int(self._frames(len(samples))), op.n_mels), FLOAT32)
-        if not len(mels):
-            return mels
+        mels = np.empty((self._frames(len(samples)), op.n_mels), FLOAT32)
         if op.pad:
             samples = np.pad(samples, op.pad)
-        samples = np.pad(samples, self.margin, PAD_MODES[op.pad_mode])
+        pad_mode, least = PAD_MODES.index(op.pad_mode), SMALLEST_ENERGY if op.log else 0.0
         step = max(1, BLOCK_SAMPLES // op.n_fft)
         for start in range(0, len(mels), step):
             block = mels[start : start + step]
             frames = np.empty((len(block), op.n_fft), FLOAT32)
-            cut_frames(samples[start * self.hop :], self.hop, self.window, frames.ravel())
+            cut_frames(samples, start * self.hop - self.margin, self.hop, pad_mode, self.window, frames.ravel())
             spectra = np.fft.rfft(frames, norm="forward").view(FLOAT32).ravel()
-            apply_filters(spectra, float(op.power), self.weights, self.first_bins, self.bin_counts, block.ravel())
-        return np.log(np.maximum(mels, SMALLEST_ENERGY, out=mels), out=mels) if op.log else mels
+            apply_filters(
+                spectra, float(op.power), self.weights, self.first_bins, self.bin_counts, least, block.ravel()
+            )
+        return np.log(mels, out=mels) if op.log else mels
 
 
 def mel_filters(op: MelSpectrogram, rate: int) -> NDArray[np.float64]:
