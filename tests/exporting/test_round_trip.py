@@ -18,7 +18,22 @@ from batchline.exporting.names import folder_names
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "export-v1"
 CONTAINERS = ["idx", "npz", "tfrecord", "recordio", "webdataset", "parquet"]
-HOSTILE = ["../x", "/etc", "a/b", "a_b", "Cat", "cat", "cat", "", ".hidden", "metadata.jsonl", "train", "test", "10", "2"]
+HOSTILE = [
+    "../x",
+    "/etc",
+    "a/b",
+    "a_b",
+    "Cat",
+    "cat",
+    "cat",
+    "",
+    ".hidden",
+    "metadata.jsonl",
+    "train",
+    "test",
+    "10",
+    "2",
+]
 HOSTILE += ["\x1b[31m", "猫", "x" * 300, "CON", "..", "unused"]
 
 
@@ -36,7 +51,12 @@ def assert_same(back, ds):
     assert list(back.fields) == list(ds.fields)
     for name, field in ds.fields.items():
         again = back.fields[name]
-        assert (again.kind, again.dtype, again.classes, again.rate) == (field.kind, field.dtype, field.classes, field.rate)
+        assert (again.kind, again.dtype, again.classes, again.rate) == (
+            field.kind,
+            field.dtype,
+            field.classes,
+            field.rate,
+        )
         for got, wanted in zip(back[name], ds[name], strict=True):
             assert np.shape(got) == np.shape(wanted)
             assert type(got) is type(wanted)
@@ -53,7 +73,9 @@ def test_hostile_repeated_and_unused_class_names(to, tmp_path):
 
 @pytest.mark.parametrize("to", ["png", *CONTAINERS])
 def test_splits_open_by_name_and_by_folder(to, tmp_path):
-    splits = {name: labelled(pixels(n), list("zyxwvutsrqpon")) for name, n in [("train", 30), ("test", 3), ("odd one", 2)]}
+    splits = {
+        name: labelled(pixels(n), list("zyxwvutsrqpon")) for name, n in [("train", 30), ("test", 3), ("odd one", 2)]
+    }
     bl.export(splits, tmp_path / "out", to)
     assert sorted(bl.splits(tmp_path / "out")) == sorted(splits)
     for name, ds in splits.items():
@@ -114,7 +136,9 @@ def voices(tmp_path):
 
 @pytest.mark.parametrize("to", ["png", "wav", "tfrecord", "webdataset", "parquet"])
 def test_several_media_fields(to, voices, tmp_path):
-    ds = bl.Dataset({"face": pixels(6), "image": pixels(6, 4, 3, 3), "audio": voices["audio"], "label": voices["label"]})
+    ds = bl.Dataset(
+        {"face": pixels(6), "image": pixels(6, 4, 3, 3), "audio": voices["audio"], "label": voices["label"]}
+    )
     assert_same(bl.open(bl.export(ds, tmp_path / "out", to)), ds)
 
 

@@ -113,7 +113,7 @@ def test_clips_of_several_rates_are_measured_and_drawn(tmp_path):
     audio = fields_of(ds)["audio"]
     assert audio["seconds"] == {"min": 0.5, "mean": 1.25, "max": 2}
     assert audio["rates"] == {8000: 1, 16000: 1}
-    assert [tile.note for tile in tiles(ds, np.arange(2))] == ["0.50 s", "2.00 s"]
+    assert [tile.note for tile in tiles(ds, np.arange(2))] == ["0.5 s", "2 s"]
     assert not list(problems(ds))
 
 

@@ -1,10 +1,10 @@
 """`batchline bench`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from batchline.cli.source import AsJson, Source
+from batchline.cli.source import Source, json_option, source_options
 from batchline.core.errors import Error, RecordError
 from batchline.report.console import counted, print_json, print_table, say, split_heading
 
@@ -14,29 +14,22 @@ if TYPE_CHECKING:
 STAGE_WORDS = {"read": "reading", "decode": "decoding"}
 
 
-def bench(
-    source: Source,
-    ops: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--op", metavar="OP", help="A step, as `RandomCrop(32, padding=4)` or `file.py:function`. Repeat it."
-        ),
-    ] = None,
-    pipeline: Annotated[
-        str | None, typer.Option(metavar="FILE:FUNCTION", help="Your own function from a Dataset to a Dataset.")
-    ] = None,
-    batch_size: Annotated[int, typer.Option(metavar="N", help="Rows in a batch.")] = 64,
-    threads: Annotated[int | None, typer.Option(metavar="N", help="As many as there are cores, if left out.")] = None,
-    seconds: Annotated[float, typer.Option(metavar="S", min=0, max=86_400, help="How long each split runs.")] = 2,
-    as_json: AsJson = False,
-) -> None:
-    """Measure the samples a second that a shuffled Loader delivers, and name the bottleneck."""
+@click.command()
+@click.option("--op", "ops", multiple=True, metavar="OP", help="As 'Resize(256)' or file.py:function. Repeat it.")
+@click.option("--pipeline", metavar="FILE:NAME", help="Your own function from a Dataset to a Dataset.")
+@click.option("--batch-size", default=64, metavar="N", help="Rows in a batch.", show_default=True)
+@click.option("--threads", type=int, metavar="N", help="As many as there are cores, if left out.")
+@click.option("--seconds", default=2.0, metavar="S", help="How long each split runs.", show_default=True)
+@json_option
+@source_options
+def bench(source: Source, ops: tuple[str, ...], pipeline: str | None, as_json: bool, **settings: Any) -> None:
+    """Measure samples a second, and name the bottleneck."""
     from batchline.cli.pipeline import load_function
 
     prepare = load_function(pipeline) if pipeline else None
     reports = []
     for split, ds in source.open_all().items():
-        report = _measure(prepare(ds) if prepare else ds, ops or [], batch_size=batch_size, seconds=seconds, threads=threads)
+        report = _measure(prepare(ds) if prepare else ds, list(ops), **settings)
         reports.append({"name": split, "rows": len(ds), **report})
         if not as_json:
             _print_report(reports[-1])

@@ -1,22 +1,23 @@
 """`batchline cache`."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from batchline.cli.source import AsJson
+from batchline.cli.source import json_option
 from batchline.core.errors import unknown_name
 from batchline.report.console import byte_size, print_json, print_table, say
 
 ACTIONS = ("list", "clear")
 
 
-def cache(
-    action: Annotated[str, typer.Argument(metavar="ACTION", help="list or clear.")] = "list",
-    clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """List or clear the cache of indexes and unpacked copies, which are built again when needed."""
+@click.command()
+@click.argument("action", default="list", metavar="[list|clear]")
+@click.option("--clear", is_flag=True, help="The same as `cache clear`.")
+@json_option
+def cache(action: str, clear: bool, as_json: bool) -> None:
+    """List or clear the cache.
+
+    It holds indexes and unpacked copies, which are built again when needed.
+    """
     from batchline.storage import cache as store
 
     if action not in ACTIONS:

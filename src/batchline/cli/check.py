@@ -1,11 +1,12 @@
 """`batchline check`."""
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from batchline.cli.source import AsJson, Source
+from batchline.cli.source import Source, json_option, source_options
 from batchline.core.errors import Error
 from batchline.report.console import counted, print_json, say
 
@@ -13,8 +14,14 @@ if TYPE_CHECKING:
     from batchline.report.check import Problem
 
 
-def check(source: Source, as_json: AsJson = False) -> None:
-    """Read everything, and list each bad record with its cause. The exit status is 1 if there is one."""
+@click.command()
+@json_option
+@source_options
+def check(source: Source, as_json: bool) -> None:
+    """Read everything, and list each bad record.
+
+    The exit status is 1 if there is one.
+    """
     rows: dict[str | None, int] = {}
     found = _problems(source, rows)
     if as_json:
@@ -28,7 +35,7 @@ def check(source: Source, as_json: AsJson = False) -> None:
             say(f"{problem.split}: {problem.cause}" if problem.split else problem.cause)
         verdict = f"found {counted(count, 'problem')}" if count else "all are good"
         say(f"Checked {counted(sum(rows.values()), 'row')}: {verdict}.", "red" if count else "green")
-    raise typer.Exit(1 if count else 0)
+    sys.exit(1 if count else 0)
 
 
 def _problems(source: Source, rows: dict[str | None, int]) -> Iterator["Problem"]:

@@ -2,15 +2,13 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import batchline as bl
 from batchline.cli.export import export
 from batchline.cli.info import info
 from batchline.cli.show import show
-from batchline.cli.source import Source
 from batchline.core.errors import Error
 from batchline.report.console import say
 
@@ -22,10 +20,13 @@ for batch in bl.Loader(train, 256, shuffle=True):
     print(batch["image"].shape, batch["image"].dtype, batch["label"][:8])"""
 
 
-def demo(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where its files go.")] = Path("batchline-demo"),
-) -> None:
-    """Draw a small dataset, then open it, look at it, export it and feed it in batches."""
+@click.command()
+@click.argument("folder", type=Path, default="batchline-demo")
+def demo(folder: Path) -> None:
+    """Draw a small dataset, then open, show, export and load it.
+
+    Its files go into FOLDER, which is batchline-demo if left out.
+    """
     from batchline.cli.shapes import write_shapes
 
     _claim(folder)
@@ -33,14 +34,10 @@ def demo(
     write_shapes(data)
     say(f"Drew a dataset of shapes into {data}, as binary records like CIFAR-10's.")
 
-    _step("See what is in it", "info", data)
-    info(Source([str(data)]))
-    _step("Look at it", "show", data, "--split", "train", "-n", 2)
-    show(Source([str(data)], split="train"), count=2)
-    _step("Save a contact sheet", "show", data, "-o", sheet)
-    show(Source([str(data)]), out=sheet)
-    _step("Get picture files out", "export", data, pictures, "--to", "png", "--overwrite")
-    export(Source([str(data)]), pictures, "png", overwrite=True)
+    _step("See what is in it", info, data)
+    _step("Look at it", show, data, "--split", "train", "-n", 2)
+    _step("Save a contact sheet", show, data, "-o", sheet)
+    _step("Get picture files out", export, data, pictures, "--to", "png", "--overwrite")
     _feed(str(data))
     say()
     say(f"Done. Open {sheet}, then try your own data: batchline info PATH", "bold")
@@ -56,10 +53,13 @@ def _claim(folder: Path) -> None:
     )
 
 
-def _step(title: str, *arguments: object) -> None:
+def _step(title: str, command: click.Command, *arguments: object) -> None:
+    words = list(map(str, arguments))
     say()
     say(title, "bold cyan")
-    say(f"$ batchline {shlex.join(map(str, arguments))}", "cyan")
+    say(f"$ batchline {command.name} {shlex.join(words)}", "cyan")
+    with command.make_context(command.name, words) as context:
+        command.invoke(context)
 
 
 def _feed(path: str) -> None:

@@ -1,16 +1,18 @@
 """`batchline download`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 
-def download(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="mnist, fashion-mnist, kmnist, cifar10 or cifar100.")],
-    folder: Annotated[Path | None, typer.Option("--out", "-o", help="The folder to put it in.")] = None,
-) -> None:
-    """Fetch a well-known dataset, check it against its published checksums, and print its path."""
+@click.command()
+@click.argument("name")
+@click.option("-o", "--out", "folder", type=Path, metavar="FOLDER", help="Put it in FOLDER/NAME, not in the cache.")
+def download(name: str, folder: Path | None) -> None:
+    """Fetch a well-known dataset, and print its path.
+
+    NAME is mnist, fashion-mnist, kmnist, cifar10 or cifar100. Files are checked against their published checksums.
+    """
     from batchline.opening import download as downloads
 
     print(downloads.download(name, folder))

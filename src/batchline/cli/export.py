@@ -1,39 +1,37 @@
 """`batchline export`."""
 
 import re
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from batchline.cli.source import Source
+from batchline.cli.source import Source, source_options
 from batchline.core.errors import Error
 from batchline.report.console import counted, say
 
+TYPES = "png, jpg, webp, wav, idx, npz, tfrecord, recordio, webdataset or parquet"
 UNITS = ["", "k", "m", "g", "t"]
 
 
-def export(
-    source: Source,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
-    to: Annotated[
-        str,
-        typer.Option(metavar="TYPE", help="png, jpg, webp, wav, idx, npz, tfrecord, recordio, webdataset, parquet."),
-    ] = "png",
-    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first rows of each split.")] = None,
-    quality: Annotated[int | None, typer.Option(metavar="1-100", help="For jpg and webp; 90 if left out.")] = None,
-    invert: Annotated[bool, typer.Option("--invert", help="Swap light and dark.")] = False,
-    shard_size: Annotated[str, typer.Option(metavar="SIZE", help="The most that one shard holds.")] = "500MB",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export in OUT.")] = False,
-) -> None:
-    """Write a dataset as picture or sound files in a folder a class, or in a container format."""
+@click.command()
+@click.option("--to", default="png", metavar="TYPE", help=f"{TYPES}.", show_default=True)
+@click.option("--limit", type=int, metavar="N", help="Only the first rows of each split.")
+@click.option("--quality", type=int, metavar="1-100", help="For jpg and webp; 90 if left out.")
+@click.option("--invert", is_flag=True, help="Swap light and dark.")
+@click.option("--shard-size", default="500MB", metavar="SIZE", help="The most that a shard holds.", show_default=True)
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export in OUT.")
+@source_options
+@click.argument("out")
+def export(source: Source, out: str, to: str, limit: int | None, shard_size: str, **options: Any) -> None:
+    """Write picture or sound files, or a container format.
+
+    OUT is a new or empty folder. It opens again with the same rows, labels and class names.
+    """
     from batchline.exporting import api
 
     shard_bytes = _parse_size(shard_size)
     splits = source.open_all()
-    api.export(
-        splits, out, to, limit=limit, quality=quality, invert=invert, shard_size=shard_bytes, overwrite=overwrite
-    )
+    api.export(splits, out, to, limit=limit, shard_size=shard_bytes, **options)
     rows = sum(min(len(ds), limit or len(ds)) for ds in splits.values())
     say(f"Wrote {counted(rows, 'row')} to {out} as {to}")
 

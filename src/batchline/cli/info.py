@@ -1,10 +1,10 @@
 """`batchline info`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from batchline.cli.source import AsJson, Source
+from batchline.cli.source import Source, json_option, source_options
 from batchline.report.console import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -12,19 +12,18 @@ if TYPE_CHECKING:
 
 LISTED_CLASSES, LISTED_FILES = 20, 3
 BYTES_A_LINE, LINE_WIDTH = 8, 80
-LEFT_OUT = {"hidden": "hidden", "other": "not data", "twins": "compressed twins"}
 
 
-def info(
-    source: Source,
-    header: Annotated[bool, typer.Option("--bytes", help="Add the header as an annotated hex dump.")] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.option("--bytes", "with_headers", is_flag=True, help="Add the header as an annotated hex dump.")
+@json_option
+@source_options
+def info(source: Source, with_headers: bool, as_json: bool) -> None:
     """Print a dataset's format, splits, counts, fields and classes."""
     from batchline.report.summary import summary
 
     splits = source.open_all()
-    report = summary(source.survey, splits, with_headers=header)
+    report = summary(source.survey, splits, with_headers=with_headers)
     if as_json:
         print_json(report)
         return
@@ -36,8 +35,8 @@ def info(
         ],
         numbers=[1],
     )
-    if left_out := [f"{count:,} {LEFT_OUT.get(why, why)}" for why, count in report["left_out"].items() if count]:
-        say(f"  Files left out: {', '.join(left_out)}", "dim")
+    if left_out := [f"{count:,} {why}" for why, count in report["left_out"].items() if count]:
+        say(f"  Files left out of the rows: {', '.join(left_out)}", "dim")
     described: list[str | None] = []
     for split, ds in splits.items():
         if split not in described:

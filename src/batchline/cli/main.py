@@ -4,50 +4,51 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from batchline import __version__
-from batchline.cli import bench, cache, check, demo, download, export, info, show, stats
-from batchline.cli.source import with_source_options
+from batchline.cli.bench import bench
+from batchline.cli.cache import cache
+from batchline.cli.check import check
+from batchline.cli.demo import demo
+from batchline.cli.download import download
+from batchline.cli.export import export
+from batchline.cli.info import info
+from batchline.cli.show import show
+from batchline.cli.stats import stats
 from batchline.core.errors import Error
 from batchline.core.text import printable
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+INTERRUPTED = 130
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order that a newcomer needs them
+
+
+@click.group(
+    cls=_Commands,
+    commands=[demo, info, show, export, check, stats, bench, download, cache],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(demo.demo)
-for command in (info.info, show.show, export.export, check.check, stats.stats, bench.bench):
-    app.command()(with_source_options(command))
-app.command()(download.download)
-app.command()(cache.cache)
-
-
-@app.callback(invoke_without_command=True)
-def batchline(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+@click.version_option(__version__, message="batchline %(version)s")
+def commands() -> None:
     """Look at, check and export a machine-learning dataset where it lies. Start with `batchline demo`."""
-    if version:
-        print(f"batchline {__version__}")
-        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
         try:
-            app(list(sys.argv[1:] if arguments is None else arguments) or ["--help"], prog_name="batchline")
+            sys.exit(commands.main(words or ["--help"], "batchline", standalone_mode=False))
         finally:
             sys.stdout.flush()
-    except SystemExit as stop:
-        sys.exit(1 if stop.code == USAGE_ERROR else stop.code)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         sys.exit(INTERRUPTED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
@@ -57,10 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         print(f"batchline: {printable(_message(error))}", file=sys.stderr)
         sys.exit(1)
-    sys.exit(0)
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, click.UsageError):
+        return f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'batchline'} --help`."
     if isinstance(error, Error | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (BATCHLINE_TRACEBACK=1 shows where it came from)"

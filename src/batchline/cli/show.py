@@ -1,21 +1,21 @@
 """`batchline show`."""
 
-from pathlib import Path
-from typing import Annotated
+import click
 
-import typer
-
-from batchline.cli.source import Source
+from batchline.cli.source import Source, source_options
 from batchline.report.console import say
 
 
-def show(
-    source: Source,
-    out: Annotated[Path | None, typer.Option("--out", "--output", "-o", help="Save the sheet as this picture.")] = None,
-    count: Annotated[int | None, typer.Option("--count", "--limit", "-n", help="Rows from each split.")] = None,
-    columns: Annotated[int | None, typer.Option(help="Pictures side by side.")] = None,
-) -> None:
-    """Draw a labelled contact sheet, with waveforms for audio. Without -o, it appears in the terminal."""
+@click.command()
+@click.option("-o", "--out", "--output", metavar="FILE", help="Save the sheet as this picture.")
+@click.option("-n", "--count", "--limit", type=int, metavar="N", help="Rows from each split.")
+@click.option("--columns", type=int, metavar="N", help="Pictures side by side.")
+@source_options
+def show(source: Source, out: str | None, count: int | None, columns: int | None) -> None:
+    """Draw a labelled contact sheet.
+
+    Audio appears as waveforms. Without -o, the sheet is drawn in the terminal.
+    """
     from batchline.report import sheet, terminal
 
     if out is None:

@@ -1,14 +1,13 @@
 """The arguments that say which data a command works on, and how to open it."""
 
 import ast
+import dataclasses
 import functools
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from batchline.core.errors import Error
 
@@ -16,29 +15,42 @@ if TYPE_CHECKING:
     from batchline.dataset.dataset import Dataset
     from batchline.opening.survey import Survey
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+_PARAMETERS = [
+    click.argument("paths", nargs=-1, required=True, metavar="PATH..."),
+    click.option("--split", metavar="NAME", help="Only this split; otherwise every one."),
+    click.option("--format", metavar="NAME", help="The format, if the content does not tell."),
+    click.option("--fields", metavar="A,B", help="Only these fields."),
+    click.option("--label", metavar="FIELD", help="The field that holds the class."),
+    click.option("--classes", metavar="A,B|FILE", help="Class names in order, or a file with one a line."),
+    click.option("--layout", metavar="TEXT", help="Fixed-size records, as label:u1,image:u1[3,32,32]:CHW."),
+    click.option("--header-bytes", type=int, metavar="N", help="With a layout: bytes before the records."),
+    click.option("--footer-bytes", type=int, metavar="N", help="With a layout: bytes after the records."),
+    click.option("--hop-bytes", type=int, metavar="N", help="With a layout: bytes from a record to the next."),
+    click.option("--tail", metavar="drop", help="With a layout: ignore a partial last record."),
+    click.option("--files", multiple=True, metavar="NAME=PATH", help="A table's media, as image=train/{id}.jpg."),
+    click.option("--fill", multiple=True, metavar="NAME=VALUE", help="What a missing value becomes."),
+    click.option("--option", multiple=True, metavar="NAME=VALUE", help="Any other option of bl.open."),
+]
 
 
-def _option(text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Opening", show_default=False)
-
-
-@dataclass
+@dataclasses.dataclass
 class Source:
-    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, an archive, a glob or a URL.")]
-    split: Annotated[str | None, _option("Only this split; otherwise every one.", "NAME")] = None
-    format: Annotated[str | None, _option("The format, if the content does not tell.", "NAME")] = None
-    fields: Annotated[str | None, _option("Only these fields.", "A,B")] = None
-    label: Annotated[str | None, _option("The field that holds the class.", "FIELD")] = None
-    classes: Annotated[str | None, _option("Class names in order, or a file with one a line.", "A,B|FILE")] = None
-    layout: Annotated[str | None, _option("Fixed-size records, as `label:u1,image:u1[3,32,32]:CHW`.", "TEXT")] = None
-    header_bytes: Annotated[int | None, _option("With a layout: bytes before the records.", "N")] = None
-    footer_bytes: Annotated[int | None, _option("With a layout: bytes after the records.", "N")] = None
-    hop_bytes: Annotated[int | None, _option("With a layout: bytes from one record to the next.", "N")] = None
-    tail: Annotated[str | None, _option("With a layout: `drop` ignores a partial last record.", "MODE")] = None
-    files: Annotated[list[str] | None, _option("A table's media, as `image=train/{id}.jpg`.", "NAME=PATH")] = None
-    fill: Annotated[list[str] | None, _option("What a missing value becomes.", "NAME=VALUE")] = None
-    option: Annotated[list[str] | None, _option("Any other option of `bl.open`.", "NAME=VALUE")] = None
+    paths: tuple[str, ...]
+    split: str | None
+    format: str | None
+    fields: str | None
+    label: str | None
+    classes: str | None
+    layout: str | None
+    header_bytes: int | None
+    footer_bytes: int | None
+    hop_bytes: int | None
+    tail: str | None
+    files: tuple[str, ...]
+    fill: tuple[str, ...]
+    option: tuple[str, ...]
 
     @functools.cached_property
     def survey(self) -> "Survey":
@@ -76,32 +88,28 @@ class Source:
             raise Error(f"--classes takes names with commas between, or a UTF-8 file of names: {error}") from error
 
 
-def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give Typer the fields of `Source` in place of the command's first parameter."""
-    paths, *options = inspect.signature(Source).parameters.values()
-    _, *own = inspect.signature(command).parameters.values()
+def source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the parameters above, gathered into its first argument."""
 
+    @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        command(
-            Source(**{parameter.name: arguments.pop(parameter.name) for parameter in (paths, *options)}), **arguments
-        )
+        command(Source(*(arguments.pop(field.name) for field in dataclasses.fields(Source))), **arguments)
 
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (paths, *own, *options)]
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
+    decorated: Callable[..., None] = run
+    for parameter in reversed(_PARAMETERS):
+        decorated = parameter(decorated)
+    return decorated
 
 
 def _items(text: str, separator: str = ",") -> list[str]:
     return [item.strip() for item in text.split(separator) if item.strip()]
 
 
-def _pairs(option: str, texts: list[str] | None, convert: Callable[[str], Any]) -> dict[str, Any]:
-    for text in texts or []:
+def _pairs(option: str, texts: tuple[str, ...], convert: Callable[[str], Any]) -> dict[str, Any]:
+    for text in texts:
         if "=" not in text:
             raise Error(f"{option} takes NAME=VALUE, not {text!r}.")
-    return {name: convert(value) for name, value in (text.split("=", 1) for text in texts or [])}
+    return {name: convert(value) for name, value in (text.split("=", 1) for text in texts)}
 
 
 def _literal(text: str) -> Any:

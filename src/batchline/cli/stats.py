@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from batchline.cli.source import AsJson, Source
+import click
+
+from batchline.cli.source import Source, json_option, source_options
 from batchline.report.console import counted, print_json, print_table, say, split_heading
 
 LISTED_CLASSES = 20
@@ -11,8 +13,11 @@ BAR_WIDTH = 24
 SPANS = ["height", "width", "seconds", "length", "values"]
 
 
-def stats(source: Source, as_json: AsJson = False) -> None:
-    """Measure class balance, mean and std, sizes and durations, and find duplicates within and across splits."""
+@click.command()
+@json_option
+@source_options
+def stats(source: Source, as_json: bool) -> None:
+    """Measure class balance, mean, std and sizes, and find duplicates."""
     from batchline.report.stats import dataset_stats
 
     report = dataset_stats(source.open_all())

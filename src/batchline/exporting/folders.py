@@ -67,8 +67,7 @@ class _Writer:
                 f"The field {name!r} ({field}) has a shape that {METADATA} cannot hold. "
                 "Leave it out with --fields, or ds.select."
             )
-        is_inexact_in_json = field.dtype == np.uint64 or field.dtype.kind == "c"
-        return Entry(field, stored_as, base64=field.kind == "bytes" or is_inexact_in_json)
+        return Entry(field, stored_as, base64=not _fits_json(self.ds, name))
 
     def write(self, rows: Rows) -> bytes:
         """Write the files of `rows`, and return their lines of metadata."""
@@ -128,6 +127,20 @@ def _main_field(ds: Dataset, to: str) -> str:
         f"{to} files need an {kind} field, and the dataset has only {fields}. "
         "Export to a container, such as npz or parquet, or to the type that fits."
     )
+
+
+def _fits_json(ds: Dataset, name: str) -> bool:
+    """JSON has no bytes, complex numbers, NaN or infinity, and its readers round the largest integers."""
+    field, alone = ds.fields[name], ds.select(name)
+    if field.dtype.kind != "f":
+        return field.kind != "bytes" and field.dtype != np.uint64 and field.dtype.kind != "c"
+
+    def is_finite(rows: Rows) -> bool:
+        values = alone.read(rows, fixed_keys(len(rows)))[name]
+        return all(np.isfinite(array).all() for array in ([values] if field.is_dense else values))
+
+    with closing(scan(ds, is_finite, description=f"Checking {name}")) as runs:
+        return all(runs)
 
 
 def _json_values(values: Values, entry: Entry) -> list[Any]:

@@ -89,7 +89,9 @@ def fits_a_file(column: Column) -> bool:
     if field.kind == "audio":
         return _fits_wav(column)
     channels = field.shape[2:]
-    fits_png = channels in [(), (1,), (3,), (4,)] if field.dtype == np.uint8 else field.dtype == np.uint16 and not channels
+    fits_png = (
+        channels in [(), (1,), (3,), (4,)] if field.dtype == np.uint8 else field.dtype == np.uint16 and not channels
+    )
     return field.kind == "image" and (stored_bytes(column) is not None or (fits_png and not field.channels_first))
 
 

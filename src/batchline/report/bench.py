@@ -1,5 +1,6 @@
 """How fast a Loader delivers a dataset, and where the time goes."""
 
+import math
 from time import perf_counter
 from typing import Any
 
@@ -13,6 +14,8 @@ WARM_UP_BATCHES = 2
 
 def bench(ds: Dataset, batch_size: int, *, seconds: float, threads: int | None = None) -> dict[str, Any]:
     """Run shuffled epochs for about `seconds`, after a warm-up that leaves compiling out of the figures."""
+    if not 0 <= seconds < math.inf:
+        raise Error(f"seconds must be 0 or more, not {seconds}.")
     if not len(ds):
         raise Error("The dataset has no rows to load.")
     warm_up, loader = (Loader(ds, batch_size, shuffle=True, threads=threads, shard=False) for _ in range(2))

@@ -55,7 +55,7 @@ def _tile(ds: Dataset, row: int) -> Tile:
     sample = with_sounds(ds.select(*names, *filter(None, [label_name])))[row]
     pictures = [_picture(sample[name], ds.fields[name]) for name in names]
     sounds = [value for value in sample.values() if isinstance(value, Sound) and value.rate]
-    note = " ".join(f"{len(sound.samples) / sound.rate:.2f} s" for sound in sounds)
+    note = " ".join(f"{len(sound.samples) / sound.rate:.4g} s" for sound in sounds)
     if label_name is None:
         return Tile(row, pictures, None, "", note)
     label = int(sample[label_name])
