@@ -44,7 +44,7 @@ def test_cifar_100_has_both_labels_under_any_name(tmp_path):
 
 def test_a_cut_batch_is_incomplete(tmp_path):
     os.truncate(path := write_binary(tmp_path / "data_batch_1.bin", LABELS), 7000)
-    with pytest.raises(bl.Error, match="incomplete.*record 2"):
+    with pytest.raises(bl.Error, match=r"incomplete.*record 2"):
         bl.open(path)
 
 

@@ -61,7 +61,7 @@ def test_copies_under_other_spellings_count_once(tmp_path):
 
 
 def test_counts_must_agree(tmp_path):
-    with pytest.raises(bl.Error, match="images-idx3-ubyte has 6 rows, and .*labels-idx1-ubyte has 5"):
+    with pytest.raises(bl.Error, match=r"images-idx3-ubyte has 6 rows, and .*labels-idx1-ubyte has 5"):
         bl.open(write_pair(tmp_path, labels=LABELS[:5]))
 
 

@@ -50,8 +50,21 @@ def test_a_partial_last_record_is_refused(counting, options):
 
 @pytest.mark.parametrize(
     "layout",
-    ["", "v", "v:nope", "v:O", "v:u1[0]", "v:u1[-1]", "v:u1,v:u1", "_:u1", "v:u1[2,2]:CHW", "v:u1[2,2]:HH", "v:u1[2", 5]
-    + ["v:u1[999999999999,999999999999]"],
+    [
+        "",
+        "v",
+        "v:nope",
+        "v:O",
+        "v:u1[0]",
+        "v:u1[-1]",
+        "v:u1,v:u1",
+        "_:u1",
+        "v:u1[2,2]:CHW",
+        "v:u1[2,2]:HH",
+        "v:u1[2",
+        5,
+        "v:u1[999999999999,999999999999]",
+    ],
 )
 def test_a_bad_layout_is_explained(counting, layout):
     with pytest.raises(bl.Error, match="layout"):

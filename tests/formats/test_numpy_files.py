@@ -75,7 +75,7 @@ def test_array_names_give_splits(tmp_path, write, names):
 
 def test_text_labels_are_numbered_over_all_splits(tmp_path):
     np.savez(path := tmp_path / "pets.npz", x_train=[1.0, 2.0], y_train=["dog", "cat"], x_val=[3.0], y_val=["dog"])
-    ds = bl.open(path, split="val")
+    ds = bl.open(path, split="val", label="y")
     assert_holds(ds, x=[3.0], label=[1])
     assert ds.fields["label"].classes == ["cat", "dog"]
 

@@ -40,7 +40,7 @@ def output(reader: Reader, file: File, *arguments: Any) -> Iterator[bytes]:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
             cause = lines[-1] if lines and child.returncode > 0 else "the library that reads it crashed or hung"
-            raise Error(f"{file.name} is incomplete or damaged ({cause:.300}). Download or copy it again.")
+            raise Error(f"{file.name} cannot be read: {cause:.300}. If it is incomplete or damaged, download it again.")
 
 
 def _serve() -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ _SPLIT = re.compile(
 Arrays = Mapping[str, StoredArray | Error]
 
 
+class _Member(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int  # within a row
+
+
 def split_and_field(name: str) -> tuple[str | None, str]:
     """("train", "x") for "x_train", "train/x" and "xtrain"."""
     if (match := _SPLIT.fullmatch(name)) is None:
@@ -45,10 +52,10 @@ def open(source: Source, files: Sequence[Arrays], wanted: Sequence[str] | None) 
         wanted = [wanted]
     if not isinstance(wanted, list | tuple | None):
         raise Error(f"arrays= takes a list of names, not {wanted!r:.80}.")
-    chosen = [_choose(arrays, source, wanted) for arrays in files]
-    if not chosen[0][0]:
-        raise Error(f"{source.files[0].name} holds no array with rows.")
-    return dataset([fields for fields, _ in chosen], source, chosen[0][1])
+    parts = [_fields(arrays, source.split, wanted) for arrays in files]
+    if not parts[0]:
+        raise Error(f"{source.files[0].name} holds no array with rows. Check that it is the file that you mean.")
+    return dataset(parts, source, _class_names(files[0], parts[0]))
 
 
 def dataset(parts: Sequence[Mapping[str, StoredArray]], source: Source, classes: list[str] | None = None) -> Dataset:
@@ -60,18 +67,14 @@ def dataset(parts: Sequence[Mapping[str, StoredArray]], source: Source, classes:
                 f"{listed(array.name for array in parts[0].values())}, as their fields differ. Open them apart."
             )
         check_same_length(list(part.values()), "Open only those that belong together: see arrays= for one file's.")
+    records = {name: records_of([part[name] for part in parts]) for name in parts[0]}
     columns: dict[str, Column] = {}
-    ids = []
-    for name, first in parts[0].items():
-        records = records_of([part[name] for part in parts])
-        ids.append(records.ids())
-        leaves = list(_leaves(name if len(parts[0]) > 1 or not first.dtype.names else "", first.dtype, first, 0))
-        for field, dtype, shape, offset in leaves:
-            is_label = field == source.label if source.label else field.lower() in LABEL_NAMES
-            column = _column(records, dtype, shape, offset, classes, is_label)
-            is_named_label = is_label and column.field.kind == "text" and not source.label and "label" not in parts[0]
-            columns["label" if is_named_label and "label" not in columns else field] = column
-    return Dataset(columns, ids=ids[0])
+    for name, array in parts[0].items():
+        prefix = "" if array.dtype.names and len(records) == 1 else name
+        for member in _members(prefix, array.dtype, array, 0):
+            is_label = member.name == source.label if source.label else member.name.lower() in LABEL_NAMES
+            columns[member.name] = _column(records[name], member, is_label, classes)
+    return Dataset(columns, ids=next(iter(records.values())).ids())
 
 
 def _placed(names: Iterable[str]) -> dict[str, tuple[str | None, str]]:
@@ -86,52 +89,44 @@ def _placed(names: Iterable[str]) -> dict[str, tuple[str | None, str]]:
     return placed if "train" in found else placed | bare
 
 
-def _choose(
-    arrays: Arrays, source: Source, wanted: Sequence[str] | None
-) -> tuple[dict[str, StoredArray], list[str] | None]:
-    """One split's arrays by field, and the class names if the file lists them."""
+def _fields(arrays: Arrays, split: str | None, wanted: Sequence[str] | None) -> dict[str, StoredArray]:
+    """One split's arrays, by field."""
     placed = _placed(arrays)
-    has_splits = any(split for split, _ in placed.values())
-    names = [name for name, (split, _) in placed.items() if split in (None, source.split)]
-    for name in wanted or ():
-        if name not in placed and name not in (field for _, field in placed.values()):
-            raise unknown_name("array", name, placed)
-    if wanted is not None:
-        names = [name for name in names if name in wanted or placed[name][1] in wanted]
-    chosen: dict[str, StoredArray] = {}
-    is_own = {name: not (placed[name][0] is None if has_splits else name in CLASS_LIST_NAMES) for name in names}
-    for name in filter(is_own.get, names):
-        if isinstance(array := arrays[name], Error):
+    known = {*placed, *(field for _, field in placed.values())}
+    if unknown := [name for name in wanted or () if name not in known]:
+        raise unknown_name("array", unknown[0], placed)
+    has_splits = any(own for own, _ in placed.values())
+    fields: dict[str, StoredArray] = {}
+    extras: dict[str, StoredArray] = {}  # these may describe the whole file, and not its rows
+    for name, (own, field) in placed.items():
+        if own not in (None, split) or (wanted is not None and name not in wanted and field not in wanted):
+            continue
+        array, is_extra = arrays[name], own is None and (has_splits or name in CLASS_LIST_NAMES)
+        if isinstance(array, Error) and not is_extra:
             raise array
-        if array.shape:
-            chosen[name if placed[name][1] in chosen else placed[name][1]] = array
-    counts = {array.rows for array in chosen.values()}
-    for name in names:  # what describes the whole file is a field only if it has a value for each row
-        array = arrays[name]
-        if not is_own[name] and isinstance(array, StoredArray) and counts <= set(array.shape[:1]) and array.shape:
-            chosen.setdefault(name, array)
-    if list(chosen) == ["arr_0"]:
-        chosen = {UNNAMED: chosen["arr_0"]}
-    return chosen, _class_names(arrays[name] for name in CLASS_LIST_NAMES if name in arrays and name not in chosen)
+        if isinstance(array, StoredArray) and array.shape and not (has_splits and name in CLASS_LIST_NAMES):
+            (extras if is_extra else fields)[name if field in fields else field] = array
+    counts = {array.rows for array in fields.values()}
+    fields |= {name: array for name, array in extras.items() if counts <= {array.rows} and name not in fields}
+    return {UNNAMED: fields["arr_0"]} if list(fields) == ["arr_0"] else fields
 
 
-def _class_names(lists: Iterable[StoredArray | Error]) -> list[str] | None:
-    for array in lists:
+def _class_names(arrays: Arrays, fields: Mapping[str, StoredArray]) -> list[str] | None:
+    for array in (arrays.get(name) for name in CLASS_LIST_NAMES if name not in fields):
         if isinstance(array, StoredArray) and array.dtype.kind in "SU" and len(array.shape) == 1:
             return list(RecordTexts(records_of([array]), array.dtype))
     return None
 
 
-def _leaves(
-    name: str, dtype: np.dtype[Any], array: StoredArray, offset: int
-) -> Iterator[tuple[str, np.dtype[Any], tuple[int, ...], int]]:
-    """The name, dtype, shape and offset of the array's values, or of each member if it is structured."""
+def _members(name: str, dtype: np.dtype[Any], array: StoredArray, offset: int) -> Iterator[_Member]:
+    """The array's values, or each of their members if they are structured."""
     shape = array.shape[1:] + dtype.shape
-    if dtype.fields is not None and not shape:
-        for member, (inner, start, *_) in dtype.fields.items():
-            yield from _leaves(f"{name}.{member}".removeprefix("."), inner, array, offset + start)
+    if dtype.names and dtype.fields and not shape:
+        for member in dtype.names:
+            inner, start = dtype.fields[member][:2]
+            yield from _members(f"{name}.{member}" if name else member, inner, array, offset + start)
     elif dtype.base.kind in "biufc" or (dtype.kind in "SU" and not shape):
-        yield name, dtype.base, shape, offset
+        yield _Member(name, dtype.base, shape, offset)
     else:
         raise Error(
             f"{array.name} holds {dtype!s:.80} with rows of shape {shape}, which is neither numbers nor one text "
@@ -139,14 +134,8 @@ def _leaves(
         )
 
 
-def _column(
-    records: Records,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    offset: int,
-    classes: list[str] | None,
-    is_label: bool,
-) -> Column:
+def _column(records: Records, member: _Member, is_label: bool, classes: list[str] | None) -> Column:
+    _, dtype, shape, offset = member
     if dtype.kind in "SU":
         return RecordTexts(records, dtype, offset=offset)
     if is_label and shape in ((), (1,)) and np.can_cast(dtype, np.int64):

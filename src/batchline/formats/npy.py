@@ -29,7 +29,7 @@ class ObjectArrayError(Error):
 
 
 def array(file: File) -> StoredArray:
-    start, dtype, shape, is_fortran = _parse(file)
+    start, dtype, shape, is_fortran = parse(file.head(MOST_HEADER_BYTES), file.name)
     if dtype.hasobject:
         raise ObjectArrayError(
             f"{file.name} holds Python objects, which are pickled, and loading those could run code. "
@@ -42,7 +42,7 @@ def array(file: File) -> StoredArray:
 
 
 def header(file: File) -> Header:
-    start, dtype, shape, is_fortran = _parse(file)
+    start, dtype, shape, is_fortran = parse(file.head(MOST_HEADER_BYTES), file.name)
     major, minor = file.head(8)[6:]
     text_start = 10 if major == 1 else 12
     return [
@@ -59,28 +59,28 @@ def encode_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     return out.getvalue()
 
 
-def _parse(file: File) -> tuple[int, np.dtype[Any], tuple[int, ...], bool]:
-    head = io.BytesIO(file.head(MOST_HEADER_BYTES))
+def parse(head: bytes, name: str) -> tuple[int, np.dtype[Any], tuple[int, ...], bool]:
+    """Where the values start, their dtype and shape, and whether they are in Fortran order."""
+    stream = io.BytesIO(head)
     npy = np.lib.format
     try:
         with warnings.catch_warnings(action="ignore"):  # about headers that Python 2 wrote
-            version = npy.read_magic(head)
+            version = npy.read_magic(stream)
             read = {
                 (1, 0): npy.read_array_header_1_0,
                 (2, 0): npy.read_array_header_2_0,
                 (3, 0): npy.read_array_header_2_0,
             }
-            shape, is_fortran, dtype = read[version](head)
+            shape, is_fortran, dtype = read[version](stream)
         if version == (3, 0) and dtype.names:  # which differs from 2.0 only by being UTF-8
-            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+            dtype.names = tuple(member.encode("latin-1").decode() for member in dtype.names)
         if len(shape) > MOST_AXES or any(not 0 <= size < 1 << 62 for size in shape):
             raise ValueError(f"the shape is {shape}")
     except Exception as error:  # NumPy lets the errors of Python's tokenizer and parser through
         raise Error(
-            f"{file.name} is incomplete or damaged: its .npy header cannot be read ({error!s:.200}). "
-            "Copy or save it again."
+            f"{name} is incomplete or damaged: its .npy header cannot be read ({error!s:.200}). Copy or save it again."
         ) from error
-    return head.tell(), dtype, tuple(map(int, shape)), is_fortran
+    return stream.tell(), dtype, tuple(map(int, shape)), is_fortran
 
 
 class _InRowOrder(CachedFile):
@@ -88,7 +88,7 @@ class _InRowOrder(CachedFile):
 
     def __init__(self, source: File, start: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         super().__init__(source, "transposed")
-        self.start, self.item, self.shape = start, np.dtype(f"V{dtype.itemsize}"), shape
+        self.start, self.item, self.shape = start, dtype, shape
 
     def build(self, path: Path) -> None:
         count, row_shape, itemsize = self.shape[0], self.shape[1:], self.item.itemsize

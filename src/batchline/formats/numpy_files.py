@@ -136,11 +136,7 @@ def _stored_dtype(name: str, field: Field, extent: Extent) -> np.dtype[Any]:
 
 def _stored_name(name: str, position: int, ds: Dataset) -> str:
     """The field's own name, unless `open` would read something into it."""
-    is_special = (
-        named_arrays.split_and_field(name)[0] in ("train", "test")
-        or name == "arr_0"
-        or (name != "label" and name.lower() in LABEL_NAMES and ds[name].field.kind == "text")
-    )
+    is_special = name == "arr_0" or named_arrays.split_and_field(name)[0] in ("train", "test")
     if re.fullmatch(r"\w[\w .-]{0,99}", name) and not is_special:
         return name
     return next(stored for n in range(len(ds.fields) + 1) if (stored := f"field{'_' * n}{position}") not in ds.fields)

@@ -21,7 +21,8 @@ from batchline.storage.files import File
 
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
 FEW_READS = 4
-WORTH_IMPORTING_NUMBA = 128  # reads of one file in one batch
+MANY_READS = 128
+SMALL_READ_BYTES = 1 << 14
 
 
 class Fetched(NamedTuple):
@@ -63,6 +64,8 @@ class RangeReader:
             if (offsets | sizes).min() < 0:
                 raise Error(f"The index of {plan[0].file.name} holds a negative offset or size, so it is damaged.")
             buffer = buffers.empty((int(starts[-1] + sizes[-1]),), np.uint8)
+            if len(plan) > 1:
+                plan[0].file.make_ready([reads.file for reads in plan])
             blocks = _blocks_read()
             if self.is_cold and len(spans) > FEW_READS:
                 _announce(plan)
@@ -108,7 +111,7 @@ def _read_file(reads: _Reads, buffer: NDArray[np.uint8]) -> None:
     file, offsets, sizes, starts = reads
     with file.opened() as handle:
         done = 0
-        if len(sizes) >= (FEW_READS if "numba" in sys.modules else WORTH_IMPORTING_NUMBA):
+        if _suits_kernel(sizes):
             from batchline.storage.ranges_kernel import read_all
 
             done = read_all(*handle, np.ascontiguousarray(offsets), np.ascontiguousarray(sizes), starts, buffer)
@@ -120,6 +123,12 @@ def _read_file(reads: _Reads, buffer: NDArray[np.uint8]) -> None:
                 raise Error(
                     f"{file.name} cannot be read at byte {offset:,}: {error.strerror}. Check its disk."
                 ) from error
+
+
+def _suits_kernel(sizes: Rows) -> bool:
+    if "numba" in sys.modules:
+        return len(sizes) >= FEW_READS
+    return len(sizes) >= MANY_READS and bool(sizes.mean() < SMALL_READ_BYTES)  # only these repay importing it
 
 
 def _announce(plan: list[_Reads]) -> None:

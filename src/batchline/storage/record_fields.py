@@ -13,10 +13,9 @@ from batchline.core.errors import RecordError
 from batchline.core.field import TEXT, Field, Kind, class_field
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import shared
-from batchline.storage.records import Block, Records, loading
+from batchline.storage.records import STEP_BYTES, Block, Records, loading
 
 BATCH_BYTES = 1 << 23  # a read of more goes step by step, to bound its memory
-STEP_BYTES = 1 << 20  # small enough to stay in the processor's cache while it is converted
 MOST_CHANNELS = 4
 
 
@@ -37,7 +36,7 @@ class RecordField(Column):
         axes = axes or range(len(shape))
         self.shape = tuple(shape[axis] for axis in axes)
         self.strides = tuple(self.stored.itemsize * math.prod(shape[axis + 1 :]) for axis in axes)
-        self.field = Field(kind, self.stored.newbyteorder("="), self.shape)
+        self.field = Field(kind, np.dtype(np.int64) if kind == "class" else self.stored.newbyteorder("="), self.shape)
         self.fills_record = self.stored.itemsize * math.prod(shape) == records.size and list(axes) == sorted(axes)
         self.table: NDArray[Any] | None = None  # every value, while the records are in memory
 
@@ -68,6 +67,11 @@ class RecordField(Column):
             self._convert(self._shared_block(rows), out)
         return out
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False or not len(self):
+            return super().__array__(dtype, copy)
+        return np.asarray(self._read_run(0, len(self)), dtype)  # without making row numbers first
+
     def locate(self, rows: Rows) -> Located | None:
         if self.stored != self.field.dtype:
             return None
@@ -91,7 +95,7 @@ class RecordField(Column):
             self.records.fill(block, first)
             return self._view(block)
         out = np.empty((count, *self.shape), self.field.dtype)
-        scratch = np.empty((min(count, STEP_BYTES // (size or 1) + 1), size), np.uint8)
+        scratch = np.empty((min(count, STEP_BYTES // size + 1), size), np.uint8)
         for start in range(0, count, len(scratch)):
             block = scratch[: count - start]
             self.records.fill(block, first + start)
@@ -104,7 +108,7 @@ class RecordField(Column):
                 table = self._view(memory)
                 if not self._is_as_stored():
                     table = np.empty(table.shape, self.field.dtype)
-                    step = STEP_BYTES // (self.records.size or 1) + 1
+                    step = STEP_BYTES // self.records.size + 1
                     for start in range(0, len(table), step):
                         self._convert(memory[start : start + step], table[start : start + step])
                 self.table = table
@@ -124,7 +128,7 @@ class RecordField(Column):
             out[...] = values
 
 
-class RecordLabels(RecordField):
+class RecordLabels(Column):
     """A class number in each record. The numbers start at `first`, and there are `count` of them if that is known."""
 
     def __init__(
@@ -137,11 +141,14 @@ class RecordLabels(RecordField):
         first: int = 0,
         count: int | None = None,
     ) -> None:
-        super().__init__(records, dtype, offset=offset)
+        self.records, self.numbers = records, RecordField(records, dtype, offset=offset, kind="class")
         self.field, self.first, self.count = class_field(classes), first, len(classes) if classes else count
 
+    def __len__(self) -> int:
+        return self.records.count
+
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
-        labels = super().read(rows, keys)
+        labels = self.numbers.read(rows, keys)
         if self.first:
             labels -= self.first
         if self.count is not None and len(labels):
@@ -153,9 +160,6 @@ class RecordLabels(RecordField):
                     "it are another dataset's. Download it again."
                 )
         return labels
-
-    def locate(self, rows: Rows) -> None:
-        return None
 
 
 class RecordTexts(Column):

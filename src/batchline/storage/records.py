@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ ALL_RESIDENT_BYTES = 1 << 30  # of all such sets in the process
 BATCH_ROWS = 32
 STRAY_ROWS = 4096
 FEW_FILES = 8
+STEP_BYTES = 1 << 20  # small enough to stay in the processor's cache while it is rearranged
 
 Block = NDArray[np.uint8]  # one record a row, end to end
 
@@ -44,9 +46,10 @@ class Records:
         self.runs, self.size, self.hop = runs, size, hop or size
         self.firsts = np.cumsum([0, *(run.length for run in runs)])  # each run's first row, then the count
         self.count = int(self.firsts[-1])
-        numbers: dict[File, int] = {}
-        self.file_numbers = np.array([numbers.setdefault(run.file, len(numbers)) for run in runs], np.int64)
-        self.files = list(numbers)
+        by_file = [(file, len(list(own))) for file, own in groupby(run.file for run in runs)]
+        self.files = [file for file, _ in by_file]
+        self.file_numbers = np.repeat(np.arange(len(by_file)), [count for _, count in by_file])  # of each run
+        # Row `r` of run `k` starts at `origins[k] + r * hop`.
         self.origins = np.array([run.start for run in runs], np.int64) - self.firsts[:-1] * self.hop
         self.reader = RangeReader(self.files, gap=0)
         self.memory: Block | None = None
@@ -106,7 +109,7 @@ class Records:
         if self.hop == self.size:
             file.read_into(out.reshape(-1), offset)
         elif len(out):
-            step = max(1, (1 << 20) // max(self.hop, self.size))
+            step = max(1, STEP_BYTES // max(self.hop, self.size))
             for row in range(0, len(out), step):
                 part = out[row : row + step]
                 data = file.read(offset + row * self.hop, (len(part) - 1) * self.hop + self.size)
