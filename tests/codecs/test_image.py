@@ -1,16 +1,19 @@
 import hashlib
+import importlib
 import io
 import struct
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
+from picture_files import by_pillow, column_of, picture, saved
 from PIL import Image, ImageFile
 
 import batchline as bl
+from batchline.codecs import png
 from batchline.codecs.image import IMAGE_SUFFIXES, encode_image, encode_images, image_suffix, is_image
-from picture_files import by_pillow, column_of, picture, saved
 
 FORMATS = {
     "JPEG": ".jpg",
@@ -227,3 +230,35 @@ def test_lossy_formats_follow_the_quality(format, channels):
 def test_what_a_format_cannot_hold_is_refused(array, format, message):
     with pytest.raises(bl.Error, match=message):
         encode_image(array, format)
+
+
+@pytest.mark.parametrize("with_kernel", [False, True])
+def test_every_png_filter_reads_the_same_with_and_without_the_kernel(with_kernel, monkeypatch):
+    importlib.import_module("batchline.codecs.png_kernel")
+    if with_kernel:
+        monkeypatch.setattr(png, "PillowPicture", None)
+    else:
+        monkeypatch.delitem(sys.modules, "numba")
+    rng = np.random.default_rng(0)
+    for channels, colour_type in [(1, 0), (2, 4), (3, 2), (4, 6)]:
+        rows = rng.integers(0, 256, (25, 1 + 7 * channels), np.uint8)
+        rows[:, 0] = (np.arange(25) + channels) % 5
+        stream = zlib.compress(rows.tobytes())
+        chunks = [
+            b"IHDR" + struct.pack(">IIBB3x", 7, 25, 8, colour_type),
+            b"IDAT" + stream[:9],
+            b"IDAT" + stream[9:],
+            b"IEND",
+        ]
+        data = png.SIGNATURE + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+        np.testing.assert_array_equal(decoded(data, "native"), by_pillow(data, "native"))
+
+
+def test_the_programs_own_use_of_pillow_is_unchanged(monkeypatch):
+    data = saved(picture(21, 34), "BMP")
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    decoded(data)
+    assert by_pillow(data[:-200]).shape == by_pillow(saved(picture(21, 34), "WEBP")).shape == (21, 34, 3)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(Image.DecompressionBombError):
+        by_pillow(data)

@@ -6,6 +6,7 @@ import pytest
 import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from picture_files import by_pillow, column_of, picture, saved
 
 import batchline as bl
 from batchline.codecs import jpeg_splice
@@ -14,7 +15,6 @@ from batchline.codecs.image_pixels import UndecodableError
 from batchline.codecs.jpeg import Jpeg
 from batchline.codecs.jpeg_crop import decode_spliced
 from batchline.storage import cache
-from picture_files import by_pillow, column_of, picture, saved
 
 BOX = (40, 30, 90, 120)
 
@@ -245,3 +245,16 @@ def test_a_loader_gives_the_same_batches_off_cold_and_indexed(tmp_path, monkeypa
     whole = next(iter(bl.Loader(ds, 10)))["image"]
     np.testing.assert_array_equal(cold, whole)
     np.testing.assert_array_equal(indexed, whole)
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "recordio", "webdataset", "parquet"])
+def test_containers_are_indexed_too(tmp_path, format, walks):
+    for k in range(6):
+        (tmp_path / "in" / str(k % 2)).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / str(k % 2) / f"{k}.jpg").write_bytes(photo(k))
+    folder = bl.open(tmp_path / "in")
+    bl.export(folder, tmp_path / "out", to=format)
+    for _ in range(2):
+        crops = np.asarray(bl.open(tmp_path / "out").map(image=[bl.CenterCrop((50, 80))])["image"])
+        np.testing.assert_array_equal(crops, np.asarray(folder["image"])[:, 50:100, 60:140])
+    assert len(walks) == 6

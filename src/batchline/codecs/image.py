@@ -24,7 +24,8 @@ __all__ = ["IMAGE_SUFFIXES", "MODES", "EncodedImages", "encode_image", "encode_i
 MODES = ("rgb", "gray", "rgba", "native")
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .ppm .pgm .pbm .pnm .avif".split()
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif"}
+    | {".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 # Each group is named for the usual suffix of its format.
 _SIGNATURES = re.compile(

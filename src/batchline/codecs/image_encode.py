@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchline.codecs import png
+from batchline.codecs import jpeg, png
 from batchline.codecs.image_pixels import Pixels
 from batchline.core.errors import Error, unknown_name
 
 DEFAULT_QUALITY = 90
-LONGEST_SIDES = {"png": 2**31 - 1, "jpg": 65_500, "webp": 16_383}
+LONGEST_SIDES = {"png": 2**31 - 1, "jpg": jpeg.LONGEST_SIDE, "webp": 16_383}
 
 
 def encode_image(array: Pixels, format: str, quality: int | None = None) -> bytes:
@@ -38,7 +38,7 @@ def _check(images: Pixels, format: str, quality: int) -> None:
     shape = images.shape[1:]
     if len(shape) != 3 or 0 in shape or shape[2] > 4:
         raise Error(f"An image is (height, width), or (height, width, channels) with 1 to 4 channels, not {shape}.")
-    if images.dtype != np.uint8 and (format, images.dtype) != ("png", np.uint16):
+    if images.dtype != np.uint8 and not (format == "png" and images.dtype == np.uint16):
         raise Error(f"{format} cannot hold {images.dtype} pixels. Cast them to uint8, or export to npz.")
     if max(shape[:2]) > LONGEST_SIDES[format]:
         raise Error(f"{format} holds at most {LONGEST_SIDES[format]:,} pixels a side, not {shape[:2]}. Use png.")

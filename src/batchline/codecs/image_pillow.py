@@ -65,6 +65,8 @@ def converted(pixels: Pixels, mode: str, is_cmyk: bool = False) -> Pixels:
     """Native uint8 pixels in any mode."""
     if mode == "native" or (pixels.shape[2:] == CHANNELS[mode] and not is_cmyk):
         return pixels
+    if mode == "rgb" and pixels.ndim == 2:
+        return np.stack([pixels] * 3, axis=-1)
     from PIL import Image
 
     image = Image.frombytes("CMYK", pixels.shape[1::-1], pixels.data) if is_cmyk else Image.fromarray(pixels)

@@ -3,9 +3,9 @@
 import struct
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core import buffers
 from batchline.storage.blobs import Buffer
 
 Pixels = NDArray[Any]
@@ -15,6 +15,7 @@ Box = tuple[int, int, int, int]  # top, left, bottom, right; the last two lie ju
 MAX_PIXELS = 1 << 28
 CHANNELS = {"rgb": (3,), "gray": (), "rgba": (4,)}  # the end of the shape in each mode but "native"
 ORIENTATION_TAG = 0x0112
+TRANSPOSED_COLUMNS = 64  # at a time, so that the rows they come from stay in the processor's cache
 
 
 class Region(NamedTuple):
@@ -62,11 +63,13 @@ class Orientation(NamedTuple):
     def upright(self, pixels: Pixels) -> Pixels:
         if not any(self):
             return pixels
-        # NumPy moves a pixel several times faster as one item than channel by channel.
-        items = pixels.reshape(len(pixels), -1).view(f"V{pixels[0, 0].nbytes}")
-        items = items[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1]
-        items = (items.T if self.transposes else items).copy()
-        return items.view(pixels.dtype).reshape(*items.shape, *pixels.shape[2:])
+        items = _as_items(pixels)[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1]
+        items = items.T if self.transposes else items
+        out = buffers.empty((*items.shape, *pixels.shape[2:]), pixels.dtype)
+        out_items, strip = _as_items(out), TRANSPOSED_COLUMNS if self.transposes else items.shape[1]
+        for start in range(0, items.shape[1], strip):
+            out_items[:, start : start + strip] = items[:, start : start + strip]
+        return out
 
     def stored_box(self, upright: Box, stored: Size) -> Box:
         return self._flipped(self._transposed(upright), stored)
@@ -85,6 +88,11 @@ class Orientation(NamedTuple):
         if self.flips_columns:
             left, right = size[1] - right, size[1] - left
         return top, left, bottom, right
+
+
+def _as_items(pixels: Pixels) -> Pixels:
+    """NumPy moves a pixel several times faster as one item than channel by channel."""
+    return pixels.reshape(len(pixels), -1).view(f"V{pixels[0, 0].nbytes}")
 
 
 UPRIGHT = Orientation()

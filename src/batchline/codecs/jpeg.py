@@ -3,11 +3,14 @@
 import re
 import struct
 
+import numpy as np
+
 from batchline.codecs.image_pillow import PillowPicture, converted
 from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
 from batchline.core import buffers
 from batchline.storage.blobs import Buffer
 
+LONGEST_SIDE = 65_500  # that libjpeg takes
 BASELINE, EXTENDED = 0xC0, 0xC1  # the frames that are sequential and Huffman-coded
 HUFFMAN_TABLES, FIRST_RESTART, END, SCAN, RESTART_INTERVAL, EXIF = 0xC4, 0xD0, 0xD9, 0xDA, 0xDD, 0xE1
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN_TABLES, 0xC8, 0xCC}
@@ -18,7 +21,11 @@ _frame = struct.Struct(">HHB").unpack_from  # height, width, components
 
 # libjpeg's complaints that mean lost pixels, which Pillow would fill in without a word.
 _LOSSES = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
-MALLOC_RECYCLES_PIXELS = 1 << 18
+
+MALLOC_RECYCLES_PIXELS = 1 << 20
+# glibc returns freed pages to the system until it has seen a larger block freed. Faulting them in again
+# would add a fifth to the time of each decode.
+np.empty(8 * MALLOC_RECYCLES_PIXELS, np.uint8)
 
 
 class Jpeg:

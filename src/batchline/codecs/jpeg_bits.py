@@ -3,11 +3,14 @@
 In a file, each 0xFF byte of the stream is followed by a stuffed zero, which tells it from a marker.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic
 
 from batchline.codecs.jpeg import END, FIRST_RESTART
@@ -15,14 +18,28 @@ from batchline.core.jit import Bytes, OutBytes, OutInts, helper
 
 Record = Any  # one item of a structured array
 Word = np.uint64
+signed = cast(Callable[[Any], int], np.int64)  # in a kernel, `int` would keep the unsigned type
+F = TypeVar("F", bound=Callable[..., Any])
 
 WRITER = np.dtype([("size", "i8"), ("pending", "i8"), ("pending_count", "i8")])
 COPY_BITS = 56
 _ONES, _HIGH_BITS = Word(0x0101010101010101), Word(0x8080808080808080)
 
 
+def routine(function: F) -> F:
+    """A helper that allocates nothing, and so need not count references to the arrays that it is passed."""
+    return cast(F, helper(function, _nrt=False))
+
+
+def inlined(function: F) -> F:
+    return cast(F, helper(function, _nrt=False, forceinline=True))
+
+
 def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    if context.enable_boundscheck:
+        for offset in (0, 7):
+            cgutils.do_boundscheck(context, builder, builder.add(arguments[1], array.nitems.type(offset)), array.nitems)
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(64).as_pointer())
 
 
@@ -50,18 +67,19 @@ def _store(_: Any, data: Any, at: Any, word: Any) -> Any:
     return types.void(data, types.int64, types.uint64), generate
 
 
-@helper(_nrt=False)
-def _has_ff(word: Word) -> bool:
-    return bool((~word - _ONES) & word & _HIGH_BITS)
+@routine
+def _ff_bytes(word: Word) -> Word:
+    """The highest bit of each byte that is 0xFF."""
+    return ((word & ~_HIGH_BITS) + _ONES) & word & _HIGH_BITS
 
 
-@helper(_nrt=False)
+@routine
 def peek(stream: Bytes, position: int) -> Word:
     """At least 57 bits from a bit position on, the first of them highest."""
     return Word(_load(stream, position >> 3) << Word(position & 7))
 
 
-@helper(_nrt=False)
+@routine
 def unstuff(data: Bytes, at: int, stream: OutBytes, ends: OutInts) -> bool:
     """Copy a scan to `stream` without stuffing or markers, and note the byte at which each restart interval ends.
 
@@ -69,10 +87,14 @@ def unstuff(data: Bytes, at: int, stream: OutBytes, ends: OutInts) -> bool:
     """
     size = interval = 0
     while at + 2 <= len(data):
-        while at + 10 <= len(data) and not _has_ff(_load(data, at)):
-            _store(stream, size, _load(data, at))
-            at += 8
-            size += 8
+        while at + 10 <= len(data):
+            word = _load(data, at)
+            _store(stream, size, word)
+            if _ff_bytes(word):
+                plain = signed(leading_zeros(_ff_bytes(word))) >> 3
+                at, size = at + plain, size + plain
+                break
+            at, size = at + 8, size + 8
         while data[at] != 0xFF and at + 2 < len(data):
             stream[size] = data[at]
             at += 1
@@ -93,20 +115,20 @@ def unstuff(data: Bytes, at: int, stream: OutBytes, ends: OutInts) -> bool:
     return False
 
 
-@helper(_nrt=False)
+@routine
 def put_byte(out: OutBytes, writer: Record, value: int) -> None:
     out[writer.size] = value & 0xFF
     writer.size += 1
 
 
-@helper(_nrt=False)
+@inlined
 def put_bits(out: OutBytes, writer: Record, bits: int, count: int) -> None:
     """Append up to 56 bits, with stuffing. It may scribble on the eight bytes after them."""
     bits |= writer.pending << count
     count += writer.pending_count
     word = Word(bits) << Word(1) << Word(63 - count)
     size = writer.size
-    if _has_ff(word):
+    if _ff_bytes(word):
         for _ in range(count >> 3):
             _store(out, size, word & Word(0xFF << 56))
             size += 1 + (word >= Word(0xFF << 56))
@@ -117,8 +139,9 @@ def put_bits(out: OutBytes, writer: Record, bits: int, count: int) -> None:
     writer.size, writer.pending, writer.pending_count = size, bits & ((1 << (count & 7)) - 1), count & 7
 
 
-@helper(_nrt=False)
+@routine
 def copy_bits(out: OutBytes, writer: Record, stream: Bytes, start: int, stop: int) -> None:
-    for position in range(start, stop, COPY_BITS):
-        count = min(COPY_BITS, stop - position)
-        put_bits(out, writer, np.int64(peek(stream, position) >> Word(64 - count)), count)
+    while start < stop:
+        count = min(COPY_BITS, stop - start)
+        put_bits(out, writer, signed(peek(stream, start) >> Word(64 - count)), count)
+        start += count

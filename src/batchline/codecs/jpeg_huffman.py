@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from batchline.codecs.jpeg_bits import Record, Word, put_byte
-from batchline.core.jit import Bytes, OutBytes, helper
+from batchline.codecs.jpeg_bits import Record, Word, put_byte, routine, signed
+from batchline.core.jit import Bytes, OutBytes
 
 LONGEST_CODE = 16
 WINDOW = 11  # the bits that one lookup sees
@@ -29,7 +29,7 @@ TABLE = np.dtype(
 )
 
 
-@helper(_nrt=False)
+@routine
 def read_table(table: Record, data: Bytes, at: int, is_dc: bool) -> bool:
     """Fill `table` from a definition: 16 counts of codes by length, then their symbols. Tells if it is sound."""
     steps = table.steps
@@ -38,7 +38,7 @@ def read_table(table: Record, data: Bytes, at: int, is_dc: bool) -> bool:
     for length in range(1, LONGEST_CODE + 1):
         code <<= 1
         for _ in range(data[at + length - 1]):
-            symbol = np.int64(data[symbol_at])
+            symbol = signed(data[symbol_at])
             symbol_at += 1
             code += 1
             if code >= 1 << length or (is_dc and symbol >= DC_SIZES):
@@ -62,14 +62,14 @@ def read_table(table: Record, data: Bytes, at: int, is_dc: bool) -> bool:
     return True
 
 
-@helper(_nrt=False)
+@routine
 def add_strides(table: Record) -> None:
     """A window's stride is its first step plus the stride of the narrower window that is left."""
     steps, strides = table.steps, table.strides
     for width in range(1, WINDOW + 1):
         window = 0
         while window < 1 << width:
-            step = np.int64(steps[window << (WINDOW - width)])
+            step = signed(steps[window << (WINDOW - width)])
             code_length = (step & BITS) - (step >> VALUE_SIZE)
             rest = width - (step & BITS)
             start = Word((1 << width) + window)
@@ -88,7 +88,7 @@ def add_strides(table: Record) -> None:
             window += count
 
 
-@helper(_nrt=False)
+@routine
 def next_step(table: Record, word: Word) -> int:
     """The step of the symbol that `word` starts with, or 0 if it starts with no code."""
     step = table.steps[word >> Word(64 - WINDOW)]
@@ -97,10 +97,10 @@ def next_step(table: Record, word: Word) -> int:
         while word >> Word(64 - LONGEST_CODE) >= table.long_limits[k]:
             k += 1
         step = table.long_steps[k]
-    return np.int64(step)
+    return signed(step)
 
 
-@helper(_nrt=False)
+@routine
 def put_complete_dc_table(out: OutBytes, writer: Record, table: Record, data: Bytes, at: int) -> bool:
     """Write a DC table's definition with a code for every size, and note the codes. Tells if they fit.
 
@@ -117,7 +117,7 @@ def put_complete_dc_table(out: OutBytes, writer: Record, table: Record, data: By
         code <<= 1
         out[counts + length - 1] = data[at + length - 1]
         for _ in range(data[at + length - 1]):
-            size = np.int64(data[symbol_at])
+            size = signed(data[symbol_at])
             table.codes[size], table.code_lengths[size] = code, length
             put_byte(out, writer, size)
             symbol_at += 1

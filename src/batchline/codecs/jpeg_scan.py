@@ -6,20 +6,29 @@ A block is its DC value, as a difference from the component's previous one, and 
 
 import numpy as np
 
-from batchline.codecs.jpeg import BASELINE, EXTENDED, HUFFMAN_TABLES, RESTART_INTERVAL, SCAN
-from batchline.codecs.jpeg_bits import Record, Word, peek
+from batchline.codecs.jpeg import (
+    BASELINE,
+    EXTENDED,
+    FIRST_RESTART,
+    HUFFMAN_TABLES,
+    LONGEST_SIDE,
+    RESTART_INTERVAL,
+    SCAN,
+)
+from batchline.codecs.jpeg_bits import Record, Word, inlined, peek, routine, signed
 from batchline.codecs.jpeg_huffman import (
     ADVANCE,
     BITS,
-    END_OF_BLOCK,
+    DC_SIZES,
     LONGEST_CODE,
+    SUMMABLE,
     VALUE_SIZE,
     WINDOW,
     add_strides,
     next_step,
     read_table,
 )
-from batchline.core.jit import Bytes, Ints, OutInts, helper
+from batchline.core.jit import Bytes, Ints, OutInts
 
 MAX_COMPONENTS, MAX_BLOCKS = 3, 10
 TABLES, FIRST_AC_TABLE = 8, 4
@@ -44,18 +53,18 @@ LAYOUT = np.dtype(
 CURSOR = np.dtype([("mcu", "i8"), ("position", "i8"), ("dc", "i8", MAX_COMPONENTS)])
 
 
-@helper(_nrt=False)
+@routine
 def _uint16(data: Bytes, at: int) -> int:
-    return np.int64(data[at]) << 8 | np.int64(data[at + 1])
+    return signed(data[at]) << 8 | signed(data[at + 1])
 
 
-@helper(_nrt=False)
+@routine
 def read_header(layout: Record, data: Bytes) -> bool:
     """Find the segments up to the first scan. `layout` starts out as zeros."""
     at = 2
     while at + 4 <= len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + _uint16(data, at + 2)
-        if end < at + 4 or end > len(data) or marker < BASELINE or 0xD0 <= marker < SCAN or marker == 0xFF:
+        if end < at + 4 or end > len(data) or marker < BASELINE or FIRST_RESTART <= marker < SCAN or marker == 0xFF:
             break
         if marker == SCAN:
             layout.scan_at, layout.stream_at = at, end
@@ -70,9 +79,10 @@ def read_header(layout: Record, data: Bytes) -> bool:
                 symbols = 0
                 for length in range(1, LONGEST_CODE + 1):
                     symbols += data[at + length]
-                if data[at] & 0xEC or symbols > 256:
+                is_ac, number = divmod(signed(data[at]), 16)
+                if is_ac > 1 or number >= FIRST_AC_TABLE or symbols > (256 if is_ac else DC_SIZES):
                     return False
-                layout.table_at[data[at] >> 2 | data[at] & 3] = at + 1
+                layout.table_at[FIRST_AC_TABLE * is_ac + number] = at + 1
                 at += 1 + LONGEST_CODE + symbols
             if at != end:
                 break
@@ -80,20 +90,20 @@ def read_header(layout: Record, data: Bytes) -> bool:
     return False
 
 
-@helper(_nrt=False)
+@routine
 def read_layout(layout: Record, data: Bytes) -> bool:
     """Work out the MCUs. Tells whether the picture is one scan of 8-bit grey or colour."""
     frame, scan = layout.frame_at, layout.scan_at
-    components = np.int64(data[frame + 9])
+    components = signed(data[frame + 9])
     if data[frame + 4] != 8 or not 0 < components <= MAX_COMPONENTS:
         return False
     if layout.stream_at != scan + 8 + 2 * components or data[scan + 4] != components:
         return False
     for component in range(components):
-        name, sampling = data[frame + 10 + 3 * component], np.int64(data[frame + 11 + 3 * component])
+        name, sampling = data[frame + 10 + 3 * component], signed(data[frame + 11 + 3 * component])
         across, down = (1, 1) if components == 1 else (sampling >> 4, sampling & 15)
-        tables = np.int64(data[scan + 6 + 2 * component])
-        if name != data[scan + 5 + 2 * component] or tables & 0xCC:
+        tables = signed(data[scan + 6 + 2 * component])
+        if name != data[scan + 5 + 2 * component] or max(tables >> 4, tables & 15) >= FIRST_AC_TABLE:
             return False
         if not 0 < across * down <= MAX_BLOCKS - layout.blocks:
             return False
@@ -106,10 +116,10 @@ def read_layout(layout: Record, data: Bytes) -> bool:
     layout.mcus_across = -(-layout.width // layout.mcu_width)
     layout.mcus = layout.mcus_across * -(-layout.height // layout.mcu_height)
     layout.interval = layout.interval or layout.mcus
-    return bool(layout.mcus)
+    return bool(layout.mcus and max(layout.height, layout.width) <= LONGEST_SIDE)
 
 
-@helper(_nrt=False)
+@routine
 def read_tables(tables: Record, layout: Record, data: Bytes) -> bool:
     for block in range(layout.blocks):
         if not (layout.table_at[layout.dc_table[block]] and layout.table_at[layout.ac_table[block]]):
@@ -123,41 +133,40 @@ def read_tables(tables: Record, layout: Record, data: Bytes) -> bool:
     return True
 
 
-@helper(_nrt=False, forceinline=True)
+@inlined
 def pass_dc(cursor: Record, stream: Bytes, table: Record, component: int) -> bool:
     """Move past a block's DC difference, and add it to the component's value."""
     word = peek(stream, cursor.position)
     step = next_step(table, word)
     size = step >> VALUE_SIZE
     mask = (1 << size) - 1
-    value = np.int64(word >> Word(1) >> Word(63 - (step & BITS))) & mask
+    value = signed(word >> Word(1) >> Word(63 - (step & BITS))) & mask
     dc = cursor.dc[component] + value - mask * (value <= mask >> 1)  # a leading 0 bit makes it negative
     cursor.dc[component] = dc
     cursor.position += step & BITS
     return bool(step != 0 and -DC_BIAS <= dc < DC_BIAS)
 
 
-@helper(_nrt=False, forceinline=True)
+@inlined
 def pass_ac(cursor: Record, stream: Bytes, table: Record) -> bool:
     """Move past the rest of a block, several symbols at a time. This loop is nearly all the cost of indexing."""
     strides, position, coefficient = table.strides, cursor.position, 1
     word = peek(stream, position)
     while coefficient < 64:
-        stride = np.int64(strides[Word(1 << WINDOW) + (word >> Word(64 - WINDOW))])
-        if coefficient + (stride >> ADVANCE) >= 64:
-            if not stride & END_OF_BLOCK or coefficient + (stride >> ADVANCE & 0xFF) >= 64:
-                stride = next_step(table, word) & (END_OF_BLOCK | END_OF_BLOCK - 1)  # the block may end part way
-                if stride == 0:
-                    return False
+        stride = signed(strides[Word(1 << WINDOW) + (word >> Word(64 - WINDOW))])
+        if coefficient + (stride >> ADVANCE & 0xFF) >= 64:  # the block may end part way, or the code is long
+            stride = next_step(table, word) & SUMMABLE
+            if stride == 0:
+                return False
         # Loading from the old position lets the load overlap the lookup.
         word = peek(stream, position) << Word(stride & 63)
         position += stride & BITS
-        coefficient += stride >> ADVANCE
+        coefficient += stride >> ADVANCE  # END_OF_BLOCK takes it past 64
     cursor.position = position
     return True
 
 
-@helper(_nrt=False)
+@routine
 def restart(cursor: Record, layout: Record, ends: Ints) -> None:
     """At the start of a restart interval, the stream goes on at a whole byte and DC values start from zero."""
     if cursor.mcu % layout.interval == 0:
@@ -166,7 +175,7 @@ def restart(cursor: Record, layout: Record, ends: Ints) -> None:
             cursor.dc[component] = 0
 
 
-@helper(_nrt=False)
+@routine
 def pass_mcus(cursor: Record, stream: Bytes, layout: Record, tables: Record, stop: int, end: int) -> bool:
     """Move to the MCU `stop`, within one restart interval, which ends at bit `end`."""
     for _ in range(cursor.mcu, stop):
@@ -181,7 +190,7 @@ def pass_mcus(cursor: Record, stream: Bytes, layout: Record, tables: Record, sto
     return bool(cursor.position <= end)
 
 
-@helper(_nrt=False)
+@routine
 def walk(points: OutInts, cursor: Record, stream: Bytes, ends: Ints, layout: Record, tables: Record) -> bool:
     """Fill in the index. Tells whether the whole scan is flawless, with no bad code and no byte too few or many."""
     for interval in range(len(ends)):
@@ -201,7 +210,7 @@ def walk(points: OutInts, cursor: Record, stream: Bytes, ends: Ints, layout: Rec
     return True
 
 
-@helper(_nrt=False)
+@routine
 def jump(cursor: Record, points: Ints, layout: Record, mcu: int) -> None:
     """Go to the index's last point that is not after `mcu`, if that is a step forward."""
     point = mcu // layout.spacing

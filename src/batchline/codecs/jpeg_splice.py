@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchline.codecs.jpeg import END, HUFFMAN_TABLES, RESTART_INTERVAL
-from batchline.codecs.jpeg_bits import WRITER, Record, copy_bits, put_bits, put_byte, unstuff
+from batchline.codecs.jpeg_bits import WRITER, Record, copy_bits, put_bits, put_byte, routine, signed, unstuff
 from batchline.codecs.jpeg_huffman import TABLE, put_complete_dc_table
 from batchline.codecs.jpeg_scan import (
     CURSOR,
@@ -23,7 +23,7 @@ from batchline.codecs.jpeg_scan import (
     restart,
     walk,
 )
-from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, helper, kernel
+from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, kernel
 
 REFUSED = (0, 0, 0, 0, 0)
 HEADER_GROWTH = 2048  # four DC tables and a restart interval
@@ -78,7 +78,7 @@ def splice(
     return state.writer.size, top, left, bottom, right
 
 
-@helper(_nrt=False)
+@routine
 def _widened(start: int, stop: int, mcu: int, size: int) -> tuple[int, int]:
     """Whole MCUs around a span. Upsampled colour draws on a pixel's neighbours, so they are taken in too."""
     margin = 1 if mcu > 8 else 0
@@ -86,13 +86,13 @@ def _widened(start: int, stop: int, mcu: int, size: int) -> tuple[int, int]:
     return start - start % mcu, min(size, -(-(stop + margin) // mcu) * mcu)
 
 
-@helper(_nrt=False)
+@routine
 def _put_uint16(out: OutBytes, writer: Record, value: int) -> None:
     put_byte(out, writer, value >> 8)
     put_byte(out, writer, value)
 
 
-@helper(_nrt=False)
+@routine
 def _put_header(
     out: OutBytes, writer: Record, data: Bytes, layout: Record, tables: Record, height: int, width: int
 ) -> bool:
@@ -113,11 +113,11 @@ def _put_header(
                 return False
     out[length_at], out[length_at + 1] = divmod(writer.size - length_at, 256)
     for at in range(layout.scan_at, layout.stream_at):
-        put_byte(out, writer, np.int64(data[at]))
+        put_byte(out, writer, signed(data[at]))
     return True
 
 
-@helper(_nrt=False)
+@routine
 def _put_run(
     out: OutBytes, state: Record, stream: Bytes, ends: Ints, points: Ints, tables: Record, start: int, stop: int
 ) -> bool:
@@ -156,7 +156,7 @@ def _put_run(
     return True
 
 
-@helper(_nrt=False)
+@routine
 def _put_dc(out: OutBytes, writer: Record, table: Record, difference: int) -> None:
     size = 0
     while abs(difference) >> size:

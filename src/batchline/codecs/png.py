@@ -2,6 +2,7 @@
 
 import struct
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 
@@ -17,7 +18,7 @@ CHANNELS = {colour_type: channels for channels, colour_type in COLOUR_TYPES.item
 NO_FILTER, SUB, UP, AVERAGE, PAETH = range(5)
 FILTER_BYTES = 1 << 16  # at a time, so that NumPy's temporaries stay in the processor's cache
 
-_NEEDED_CHUNKS = frozenset((b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND"))
+_NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
 _CHUNK = struct.Struct(">I4s")  # length, name
 _HEADER = struct.Struct(">IIBB3s")  # width, height, bits, colour type, and three methods
 _PLAIN_METHODS = bytes(3)  # among them, no interlacing
@@ -42,18 +43,19 @@ class Png:
         # Importing Numba only for this would cost more than it saves on a few files.
         if self.channels and "numba" in sys.modules and (pixels := self._decode_plain(self.channels)) is not None:
             return self.orientation.upright(converted(pixels, mode))
-        data = b"".join([SIGNATURE, *(chunk for chunks in self.chunks.values() for chunk in chunks)])
+        data = b"".join([SIGNATURE, *(chunk for name in _NEEDED_CHUNKS for chunk in self.chunks.get(name, ()))])
         return PillowPicture(data, ".png", self.orientation).decode(mode)
 
     def _decode_plain(self, channels: int) -> Pixels | None:
+        """None for a file with any flaw, which is left to Pillow's judgement."""
         height, width = self.stored_size
-        size = height * (1 + width * channels)
+        size, inflater = height * (1 + width * channels), _isal().decompressobj()
         try:
-            filtered = _isal().decompressobj().decompress(self._content(b"IDAT"), size)
+            filtered = np.frombuffer(inflater.decompress(self._content(b"IDAT"), size + 1), np.uint8)
         except _isal().error:
             return None
         pixels = np.empty(height * width * channels, np.uint8)
-        if len(filtered) < size or not _unfilter()(np.frombuffer(filtered, np.uint8), height, channels, pixels):
+        if not (inflater.eof and len(filtered) == size and _unfilter()(filtered, height, channels, pixels)):
             return None
         return pixels.reshape((height, width, channels) if channels > 1 else (height, width))
 
@@ -84,7 +86,7 @@ def _isal() -> ModuleType:
 
 
 @cache
-def _unfilter():
+def _unfilter() -> Callable[..., bool]:
     from batchline.codecs.png_kernel import unfilter
 
     return unfilter

@@ -17,7 +17,7 @@ def unfilter(filtered: Bytes, height: int, channels: int, out: OutBytes) -> bool
         method, stored, row = filtered[y * (width + 1)], filtered[y * (width + 1) + 1 :], out[y * width :]
         if method > PAETH:
             return False
-        if method == NO_FILTER or method == UP:
+        if method in (NO_FILTER, UP):
             for x in range(np.uint64(width)):
                 row[x] = stored[x] + above[x] * (method == UP)
         else:
