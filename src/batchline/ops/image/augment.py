@@ -49,7 +49,7 @@ def _angles(name: str, value: Any, counts: Sequence[int]) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class RandomAffine(_Augmentation):
-    """Rotate, shift, scale and shear about the centre, keeping the size. `translate` is in shares of (width, height)."""
+    """Rotate, shift, scale and shear about the centre, keeping the size. `translate` is a share of each side."""
 
     degrees: Any
     translate: Sequence[float] | None = None

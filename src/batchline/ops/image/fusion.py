@@ -109,9 +109,7 @@ class ImagePass(Column):
         kernel = render(*self.kernel_choice)
         for group in sources(piece, self.source_layout, plan, self.recipe.method):
             targets = self._targets(batch, group.part if piece.slots is None else piece.slots[group.part], group)
-            kernel(
-                group.addresses, group.strides, group.stored_bytes, group.plans, targets, *self._style(group.channels)
-            )
+            kernel(group.addresses, group.strides, group.plans, targets, *self._style(group.channels))
 
     def _plan(self, sizes: Sizes, rows: Rows, keys: Keys) -> Plans:
         if isinstance(sizes, tuple):

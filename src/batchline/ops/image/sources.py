@@ -1,6 +1,6 @@
 """Bringing a piece's pixels within a kernel's reach: where they are stored, decoded, or read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,6 @@ class Sources(NamedTuple):
     addresses: Rows  # of each image's pixel (0, 0), which need not have been decoded
     strides: NDArray[np.int64]  # down, across and between channels; one row for each image, or for all
     channels: int
-    stored_bytes: int  # how much of each image is worth prefetching
     owner: object
 
 
@@ -62,13 +61,12 @@ def _stored(piece: Piece, layout: Layout, plan: Planner) -> Sources:
     column, everything = piece.column, slice(None)
     shape: Any = column.field.shape
     height, width, channels = layout.split(shape, 1)
-    size = height * width * channels * column.field.dtype.itemsize
     located = column.locate(piece.rows)
     if located is None:
         batch: Any = column.read(piece.rows, piece.keys)
         located = Located(addresses_of(batch), batch.strides[1:], batch)
     strides = np.array([layout.split(located.strides, column.field.dtype.itemsize)])
-    return Sources(everything, plan(everything, (height, width)), located.addresses, strides, channels, size, located)
+    return Sources(everything, plan(everything, (height, width)), located.addresses, strides, channels, located)
 
 
 def _decoded(
@@ -90,7 +88,7 @@ def _decoded(
             regions, pixels = [], 0
 
 
-def _in_arrays(part: slice, plans: Plans, regions: list[tuple[NDArray[Any], int, int]], layout: Layout) -> Sources:
+def _in_arrays(part: slice, plans: Plans, regions: Sequence[tuple[NDArray[Any], int, int]], layout: Layout) -> Sources:
     """`regions` holds each image's pixels, with the row and column at which they begin."""
     strides = [layout.split(pixels.strides, pixels.itemsize) for pixels, _, _ in regions]
     addresses = [
@@ -98,7 +96,7 @@ def _in_arrays(part: slice, plans: Plans, regions: list[tuple[NDArray[Any], int,
         for (pixels, top, left), (down, across, _) in zip(regions, strides, strict=True)
     ]
     channels = layout.split(regions[0][0].shape, 1)[2]
-    return Sources(part, plans, np.array(addresses), np.array(strides), channels, 0, regions)
+    return Sources(part, plans, np.array(addresses), np.array(strides), channels, regions)
 
 
 def addresses_of(batch: NDArray[Any]) -> Rows:

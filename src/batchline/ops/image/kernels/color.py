@@ -116,7 +116,7 @@ def jitter(dtype: type) -> Callable[..., None]:
         images: Annotated[NDArray[Any], images_type(dtype)], rows: Ints, keys: Seeds, salt: int, bounds: Ranges
     ) -> None:
         count, height, width, channels = images.shape
-        planes, order = np.empty((4, height * width), np.float32), np.empty((1, 4), np.int32)
+        planes, order = np.empty((4, height * width), np.float32), np.empty((1, 4), np.int64)
         for i in range(count):
             seed = seed_for(keys[i], rows[i], salt)
             for change in range(4):  # a Fisher-Yates shuffle
@@ -128,7 +128,7 @@ def jitter(dtype: type) -> Callable[..., None]:
                     for x in range(width):
                         planes[channel, np.uint64(y * width + x)] = images[i, y, x, channel]
             for turn in range(4):
-                change = np.int64(order[0, turn])
+                change = order[0, turn]
                 is_wanted = not bounds[change, 0] == bounds[change, 1] == (0 if change == HUE else 1)
                 if is_wanted and (channels == 3 or change <= CONTRAST):
                     _adjust(planes, channels, change, np.float32(uniform(seed, change, bounds, change)), white)

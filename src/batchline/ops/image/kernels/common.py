@@ -30,6 +30,7 @@ class View(NamedTuple):
     down: int
     across: int
     channel: int
+    upcoming: int  # the distance to an image that is prefetched as this one is read, or 0
 
 
 def images_type(dtype: type) -> Any:

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from batchline.core.jit import Bytes, Floats, Ints, helper
 from batchline.ops.image.kernels.common import InPlans, Table, View, typed_kernel
-from batchline.ops.image.kernels.resampling import resized
+from batchline.ops.image.kernels.resampling import is_padded, resized
 from batchline.ops.image.kernels.simd import (
     LANES,
+    address_of,
     gather,
     interleave,
     keep_alive,
@@ -21,9 +20,7 @@ from batchline.ops.image.kernels.simd import (
 )
 from batchline.ops.image.plan import CONSTANT, EDGE, SYMMETRIC
 
-CACHE_LINE = 64
-PREFETCH_BYTES = 4096  # of the next image; beyond this the processor's own prefetcher has caught on
-FILL = -1
+PREFETCH_IMAGES = 4
 
 
 @helper
@@ -35,7 +32,7 @@ def _run(axis: Any, index: int, mode: int) -> tuple[int, int, int]:
         if mode <= EDGE or size == 1:
             edge = 0 if position < 0 else size - 1
             approach = (edge - position) * step
-            return (approach if 0 < approach < count else count), (FILL if mode == CONSTANT else axis.low + edge), 0
+            return (approach if 0 < approach < count else count), axis.low + edge, 0
         repeated = int(mode == SYMMETRIC)
         period = 2 * (size - 1 + repeated)
         position %= period
@@ -45,48 +42,77 @@ def _run(axis: Any, index: int, mode: int) -> tuple[int, int, int]:
     return (ahead if ahead < count else count), axis.low + position, step
 
 
+@helper(_nrt=False, forceinline=True)
+def _copy_vectors(
+    step: int, old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
+) -> None:
+    """Copy to planes or to RGB pixels, from pixels `step` bytes apart. A row's last vector overlaps the one before."""
+    last, size = width - LANES, size_of(new)
+    if target.across == size:
+        for channel in range(len(offsets)):
+            offset, scale = offsets[channel], scales[channel]
+            read, write = source.address + channel * source.channel, target.address + channel * target.channel
+            for _ in range(height):
+                x = 0
+                while x < last:
+                    store(write + x * size, normalize(new, gather(old, read + x * step, step), offset, scale))
+                    prefetch(read + x * step + source.upcoming)
+                    x += LANES
+                store(write + last * size, normalize(new, gather(old, read + last * step, step), offset, scale))
+                read, write = read + source.down, write + target.down
+    else:
+        for y in range(height):
+            for start in range(0, width, LANES):
+                x = start if start < last else last
+                read = source.address + y * source.down + x * step
+                for channel in range(3):
+                    prefetch(read + channel * source.channel + source.upcoming)
+                red = normalize(new, gather(old, read, step), offsets[0], scales[0])
+                green = normalize(new, gather(old, read + source.channel, step), offsets[1], scales[1])
+                blue = normalize(new, gather(old, read + 2 * source.channel, step), offsets[2], scales[2])
+                store(target.address + y * target.down + x * 3 * size, interleave(red, green, blue))
+
+
+@helper(_nrt=False)
+def _copy_numbers(
+    old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
+) -> None:
+    for y in range(height):
+        for channel in range(len(offsets)):
+            offset, scale = offsets[channel], scales[channel]
+            read = source.address + channel * source.channel + y * source.down
+            write = target.address + channel * target.channel + y * target.down
+            for x in range(width):
+                store(write + x * target.across, normalize(new, peek(old, read + x * source.across), offset, scale))
+
+
 @helper(_nrt=False)
 def _copy(
     old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
 ) -> None:
     """Copy a rectangle, converting its numbers from the type `old` to `new`."""
-    channels, size = len(offsets), size_of(new)
     if source.down == width * source.across and target.down == width * target.across:
         height, width = 1, height * width
-    # A row's last vector overlaps the one before it.
-    last = width - LANES
-    if last >= 0 and target.across == size:
-        for channel in range(channels):
-            offset, scale = offsets[channel], scales[channel]
-            for y in range(height):
-                read = source.address + channel * source.channel + y * source.down
-                write = target.address + channel * target.channel + y * target.down
-                for start in range(0, width, LANES):
-                    x = start if start < last else last
-                    values = gather(old, read + x * source.across, source.across)
-                    store(write + x * size, normalize(new, values, offset, scale))
-    elif last >= 0 and channels == 3:
-        for y in range(height):
-            for start in range(0, width, LANES):
-                x = start if start < last else last
-                read = source.address + y * source.down + x * source.across
-                red = normalize(new, gather(old, read, source.across), offsets[0], scales[0])
-                green = normalize(new, gather(old, read + source.channel, source.across), offsets[1], scales[1])
-                blue = normalize(new, gather(old, read + 2 * source.channel, source.across), offsets[2], scales[2])
-                store(target.address + y * target.down + x * 3 * size, interleave(red, green, blue))
+    job, size = (old, new, source, target, height, width, offsets, scales), size_of(old)
+    if width < LANES:  # a narrow strip goes faster by columns
+        source = View(source.address, source.across, source.down, source.channel, 0)
+        target = View(target.address, target.across, target.down, target.channel, 0)
+        _copy_numbers(old, new, source, target, width, height, offsets, scales)
+    elif target.across != size_of(new) and len(offsets) != 3:
+        _copy_numbers(*job)
+    # Each usual step is spelled out, so that the compiler makes a loop for it alone.
+    elif source.across == size:
+        _copy_vectors(size, *job)
+    elif source.across == -size:
+        _copy_vectors(-size, *job)
+    elif source.across == 3 * size:
+        _copy_vectors(3 * size, *job)
+    elif source.across == -3 * size:
+        _copy_vectors(-3 * size, *job)
+    elif source.across == 0:
+        _copy_vectors(0 * size, *job)
     else:
-        if last < 0:  # a narrow strip goes faster by columns
-            height, width = width, height
-            source = View(source.address, source.across, source.down, source.channel)
-            target = View(target.address, target.across, target.down, target.channel)
-        for y in range(height):
-            for channel in range(channels):
-                offset, scale = offsets[channel], scales[channel]
-                read = source.address + channel * source.channel + y * source.down
-                write = target.address + channel * target.channel + y * target.down
-                for x in range(width):
-                    value = peek(old, read + x * source.across)
-                    store(write + x * target.across, normalize(new, value, offset, scale))
+        _copy_vectors(source.across, *job)
 
 
 @helper(_nrt=False)
@@ -103,21 +129,26 @@ def _draw(
     offsets: Floats,
     scales: Floats,
 ) -> None:
-    """Copy a plan's window to `address`. Padding of any mode is only more rectangles, with other strides."""
-    height, width, channels, size = vertical.length, horizontal.length, len(offsets), size_of(new)
-    across, channel = (size, height * width * size) if channels_first else (channels * size, size)
+    """Copy a plan's window to `address`. Repeated or mirrored padding is only more rectangles, with other strides."""
+    height, width, size = vertical.length, horizontal.length, size_of(new)
+    across, channel = (size, height * width * size) if channels_first else (len(offsets) * size, size)
+    down = width * across
+    if mode == CONSTANT and (is_padded(vertical) or is_padded(horizontal)):  # one long run beats several short ones
+        everywhere = View(address_of(fill), 0, 0, size_of(old), 0)
+        _copy(old, new, everywhere, View(address, down, across, channel, 0), height, width, offsets, scales)
     y = 0
     while y < height:
         rows, top, step_down = _run(vertical, y, mode)
         x = 0
         while x < width:
             columns, left, step_across = _run(horizontal, x, mode)
-            corner = source.address + top * source.down + left * source.across
-            part = View(corner, step_down * source.down, step_across * source.across, source.channel)
-            if top == FILL or left == FILL:
-                part = View(np.int64(fill.ctypes.data), 0, 0, size_of(old))
-            target = View(address + (y * width + x) * across, width * across, across, channel)
-            _copy(old, new, part, target, rows, columns, offsets, scales)
+            if mode != CONSTANT or (step_down and step_across):
+                corner = source.address + top * source.down + left * source.across
+                part = View(
+                    corner, step_down * source.down, step_across * source.across, source.channel, source.upcoming
+                )
+                target = View(address + y * down + x * across, down, across, channel, 0)
+                _copy(old, new, part, target, rows, columns, offsets, scales)
             x += columns
         y += rows
 
@@ -127,7 +158,6 @@ def render(old: type, new: type, resizes: bool) -> Callable[..., None]:
     def body(
         addresses: Ints,
         strides: Table,
-        stored_bytes: int,
         plans: InPlans,
         targets: Ints,
         channels_first: bool,
@@ -139,11 +169,9 @@ def render(old: type, new: type, resizes: bool) -> Callable[..., None]:
     ) -> None:
         """Render each source to its target. A lone row of `strides` or `plans` serves every image."""
         for i in range(len(addresses)):
-            if i + 1 < len(addresses):
-                for ahead in range(0, stored_bytes if stored_bytes < PREFETCH_BYTES else PREFETCH_BYTES, CACHE_LINE):
-                    prefetch(addresses[i + 1] + ahead)
+            upcoming = addresses[i + PREFETCH_IMAGES] - addresses[i] if i + PREFETCH_IMAGES < len(addresses) else 0
             own, plan = (i if len(strides) > 1 else 0), (i if len(plans) > 1 else 0)
-            source = View(addresses[i], strides[own, 0], strides[own, 1], strides[own, 2])
+            source = View(addresses[i], strides[own, 0], strides[own, 1], strides[own, 2], upcoming)
             vertical, horizontal = plans[plan, 0], plans[plan, 1]
             if resizes:
                 source, memory = resized(old, source, len(offsets), vertical, horizontal, method)

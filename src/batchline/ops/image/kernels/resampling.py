@@ -16,6 +16,7 @@ from batchline.ops.image.kernels.simd import (
     WEIGHT_BITS,
     WIDE_LANES,
     add_weighted,
+    address_of,
     empty_sum,
     peek,
     size_of,
@@ -29,11 +30,16 @@ FIRST, COUNT, WEIGHTS = range(3)  # the columns of a table of taps
 
 
 @helper
+def is_padded(axis: Any) -> Any:
+    last = axis.first + axis.step * (axis.length - 1)
+    return not (axis.low <= axis.first < axis.high and axis.low <= last < axis.high)
+
+
+@helper
 def _shown(axis: Any) -> tuple[int, int]:
     """The range of positions that the window shows. Padding may mirror any of them."""
     start = axis.first if axis.step > 0 else axis.first - axis.length + 1
-    stop = start + axis.length
-    return (start, stop) if axis.low <= start and stop <= axis.high else (axis.low, axis.high)
+    return (axis.low, axis.high) if is_padded(axis) else (start, start + axis.length)
 
 
 @helper
@@ -151,7 +157,7 @@ def resized(dtype: Any, source: View, channels: int, vertical: Any, horizontal: 
     strip_bytes, mixed_bytes = (right - left) * channels * run, WIDE_LANES * line
     narrow_bytes = (bottom - top + LANES) * line
     memory = np.empty((1, strip_bytes + mixed_bytes + narrow_bytes + len(taps_down) * line + run), np.uint8)
-    strip = (np.int64(memory.ctypes.data) + WIDE_LANES - 1) & -WIDE_LANES
+    strip = (address_of(memory) + WIDE_LANES - 1) & -WIDE_LANES
     mixed = strip + strip_bytes
     narrow = mixed + mixed_bytes
     result = narrow + narrow_bytes
@@ -166,13 +172,16 @@ def resized(dtype: Any, source: View, channels: int, vertical: Any, horizontal: 
         rows = bottom - y if bottom - y < WIDE_LANES else WIDE_LANES
         for channel in range(planes):
             corner = source.address + y * source.down + left * source.across + channel * source.channel
-            _transpose(dtype, View(corner, source.down, step, 0), rows, values, strip + channel * plane, run)
-        columns = View(strip - left * pixel, pixel, plane, 0)
-        _mix(dtype, taps_across, horizontal.source_step, columns, View(mixed, run, width * run, 0), channels)
+            _transpose(dtype, View(corner, source.down, step, 0, 0), rows, values, strip + channel * plane, run)
+        columns = View(strip - left * pixel, pixel, plane, 0, 0)
+        _mix(dtype, taps_across, horizontal.source_step, columns, View(mixed, run, width * run, 0, 0), channels)
         for block in range(blocks):
-            tile, target = View(mixed + block * WIDE_LANES * run, run, size, 0), narrow + (y - top) * line + block * run
+            tile, target = (
+                View(mixed + block * WIDE_LANES * run, run, size, 0, 0),
+                narrow + (y - top) * line + block * run,
+            )
             _transpose(dtype, tile, np.int64(WIDE_LANES), (rows + LANES - 1) & -LANES, target, line)
-    lines = View(narrow - top * line, line, run, 0)
-    _mix(dtype, taps_down, vertical.source_step, lines, View(result, line, run, 0), blocks)
+    lines = View(narrow - top * line, line, run, 0, 0)
+    _mix(dtype, taps_down, vertical.source_step, lines, View(result, line, run, 0, 0), blocks)
     origin = result - _shown(vertical)[0] * line - _shown(horizontal)[0] * size
-    return View(origin, line, size, width * size), memory
+    return View(origin, line, size, width * size, 0), memory

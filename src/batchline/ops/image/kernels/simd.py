@@ -4,18 +4,19 @@ All of it is portable LLVM IR, which the compiler splits to fit the processor's 
 Memory is named by integer byte addresses, and need not be aligned.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 16
 WIDE_LANES = 64
 WEIGHT_BITS = 22  # the most that leaves room in 32 bits for a pixel and its overshoot
 
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
@@ -60,6 +61,14 @@ def size_of(_: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
+
+    return types.int64(array), build
+
+
+@intrinsic
 def keep_alive(_: Any, array: Any) -> Any:
     """Numba frees an array after its last mention, even if its address is still in use."""
     return types.none(array), lambda *_: None
@@ -95,7 +104,7 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, dtype: Any, address: Any, step: Any) -> Any:
-    """LANES numbers that lie `step` bytes apart. Planes and RGB pixels, forwards or backwards, take few instructions."""
+    """LANES numbers that lie `step` bytes apart. Planes and RGB pixels, in either direction, take few instructions."""
     size = dtype.dtype.bitwidth // 8
 
     def every(builder: Any, kind: Any, address: Any, apart: int) -> Any:
