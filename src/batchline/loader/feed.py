@@ -13,6 +13,7 @@ from batchline.order.epoch import Steps
 
 TASK_SECONDS = 0.002  # several times the cost of a hand-off
 TASK_BYTES = 4 << 20  # so that the tasks in flight stay in the processor's cache
+CHEAP_STEP_SECONDS = 0.001
 AHEAD_BYTES = 1 << 30
 
 
@@ -20,7 +21,7 @@ class Feed:
     """Learns the cost of a step as it goes, and keeps the Loader's statistics."""
 
     def __init__(self) -> None:
-        self.steps_per_task, self.task_bytes = 1, 0
+        self.steps_per_task, self.task_bytes, self.step_seconds = 1, 0, 0.0
         self.wait_seconds = 0.0
         self.stages: defaultdict[str, float] = defaultdict(float)
 
@@ -34,14 +35,17 @@ class Feed:
             made = self._waited(functools.partial(make, next(tasks)))
             count -= len(made.batches)
             yield made
-        if not count:
-            return
         prefetcher: Prefetcher[Made] = Prefetcher(threads)
         with closing(prefetcher):
-            self._top_up(prefetcher, make, tasks)
-            while prefetcher.pending:
-                made = self._waited(prefetcher.take)
-                self._top_up(prefetcher, make, tasks)
+            while count:
+                # With cheap steps, waking a waiting consumer costs as much as the work, so it takes a thread's place.
+                helping = threads > 1 and self.step_seconds < CHEAP_STEP_SECONDS
+                prefetcher.threads = threads - helping
+                ahead = max(1, min(threads + 2, AHEAD_BYTES // self.task_bytes))
+                while len(prefetcher.pending) < ahead and (steps := next(tasks, None)) is not None:
+                    prefetcher.submit(functools.partial(make, steps))
+                made = self._waited(functools.partial(prefetcher.take, helping=helping))
+                count -= len(made.batches)
                 yield made
 
     def _tasks(self, blocks: Iterator[Steps]) -> Iterator[Steps]:
@@ -52,11 +56,6 @@ class Feed:
                 yield block.part(start, stop)
                 start = stop
 
-    def _top_up(self, prefetcher: Prefetcher[Made], make: Callable[[Steps], Made], tasks: Iterator[Steps]) -> None:
-        ahead = max(1, min(prefetcher.threads + 2, AHEAD_BYTES // self.task_bytes))
-        while len(prefetcher.pending) < ahead and (steps := next(tasks, None)) is not None:
-            prefetcher.submit(functools.partial(make, steps))
-
     def _waited(self, get: Callable[[], Made]) -> Made:
         start = perf_counter()
         made = get()
@@ -64,6 +63,7 @@ class Feed:
         for name, seconds in made.stages.items():
             self.stages[name] += seconds
         self.task_bytes = max(made.size, 1)
+        self.step_seconds = made.seconds / max(len(made.batches), 1)
         room = min(TASK_SECONDS / made.seconds, TASK_BYTES / self.task_bytes)
         self.steps_per_task = max(1, int(len(made.batches) * room))
         return made

@@ -1,0 +1,45 @@
+"""States that users saved with a release must resume in every later one. Never regenerate these fixtures."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import batchline as bl
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "loader-states-v1.json"
+
+
+def make_loader(case, folder):
+    count = 5000 if case == "large" else 37
+    records = (np.arange(count * 13) * 7919 % 251).astype(np.uint8).reshape(count, 13)
+    records[:, 0] %= 3
+    records.tofile(folder / "records.bin")
+    ds = bl.open(folder / "records.bin", layout="label:u1,image:u1[3,4]:HW").with_index()
+    ds = ds.map(image=[bl.RandomCrop((3, 4), padding=1), bl.RandomFlip()])
+    if case == "paired buckets":
+        ds = bl.pair(ds, bl.Dataset({"clip": [np.arange(size + 1) for size in range(9)], "label": np.arange(9) % 3}))
+    options = {
+        "roll_over": {"last": "roll_over"},
+        "balanced": {"weights": "balanced"},
+        "paired buckets": {"buckets": bl.Buckets("clip")},
+        "split": {"shard": (1, 2)},
+    }
+    ds = ds.split(seed=1, stratify="label")["train"] if case == "split" else ds
+    return bl.Loader(ds, 4, shuffle=True, seed=11, **options.get(case, {}))
+
+
+def following(loader):
+    """The rest of the epoch and the start of the next: rows, a trace of their draws, and their partners."""
+    batches = [*loader, next(iter(loader))][-4:]
+    return [
+        [b["index"].tolist(), b["image"][:, 1, 1].tolist(), b.get("clip_length", b["label"]).tolist()] for b in batches
+    ]
+
+
+@pytest.mark.parametrize(("case", "saved"), json.loads(FIXTURE.read_text()).items())
+def test_a_released_state_resumes_with_the_same_rows(case, saved, tmp_path):
+    loader = make_loader(case, tmp_path)
+    loader.load_state_dict(saved["state"])
+    assert following(loader) == saved["following"]
