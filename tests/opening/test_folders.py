@@ -87,6 +87,15 @@ def test_links_are_followed_and_loops_end(make):
         ds[1]
 
 
+def test_a_clone_without_its_large_files(make):
+    pointer = b"version https://git-lfs.github.com/spec/v1\n"
+    root = make.folder({"a.png": pointer, "b.png": pointer})
+    with pytest.raises(bl.Error, match="Git LFS pointer"):
+        bl.open(root)
+    (root / "c.png").write_bytes(make.png())
+    assert len(bl.open(root)) == 3
+
+
 def test_images_with_audio(make):
     root = make.folder(make.pictures("a/1.png", "b/1.png") | {"a/1.wav": WAV, "b/1.wav": WAV})
     assert list(bl.open(root).fields) == ["image", "audio", "label"]

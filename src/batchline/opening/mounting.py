@@ -25,7 +25,7 @@ def mount(verdict: Verdict, folder: str, is_alone: bool) -> "Archive":
     tops = {f"{inner}/"[len(archive.stored_as) :].partition("/")[0] for inner in folders}
     stem = posixpath.splitext(posixpath.basename(verdict.file.path))[0]
     tells_more = not any(map(names.plain_split, tops)) and (tops == {""} or split_in(stem) is not None)
-    archive.shown_as = f"{folder}{stem}/" if tells_more and not is_alone else folder
+    archive.shown_as = f"{folder}{stem}/" if tells_more and not is_alone and archive.visible != [stem] else folder
     return archive
 
 

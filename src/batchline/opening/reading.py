@@ -13,9 +13,10 @@ from batchline.formats.base import Source
 from batchline.opening import names
 from batchline.opening.neighbours import Neighbours
 from batchline.opening.parts import Part, option_names
-from batchline.opening.recognition import explain
+from batchline.opening.recognition import HEAD_BYTES, explain, stub_fault
 from batchline.storage.compression import Unpacked
 from batchline.storage.files import File
+from batchline.storage.paths import Paths
 
 SINGLE_DATASET_FORMATS = ("idx", "cifar", "stl10", "svhn")  # whose datasets all use the same file names
 
@@ -34,9 +35,24 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
 
 
 def open_media(part: Part, classes: Iterable[str], name: str, options: Mapping[str, Any]) -> Opened:
+    _check_downloaded(part.media)
     ds = folder.open(part.media, classes, name, **options)
     trees = dict.fromkeys(group.tree for group in part.media)
     return Opened(ds, False, digest([tree.identity for tree in trees], ds.ids.fingerprint()))
+
+
+def _check_downloaded(groups: list[folder.Group]) -> None:
+    """Refuse media that begin and end with a pointer or web page. One among good files fails only its own row."""
+    faults = []
+    for group, last in ((groups[0], False), (groups[-1], True)):
+        file = group.tree.file(Paths(group.paths)[group.length - 1 if last else 0])
+        try:
+            if not file or not (head := file.head(HEAD_BYTES)) or not (fault := stub_fault(file, head)):
+                return
+        except Error:
+            return
+        faults.append(fault)
+    raise faults[0]
 
 
 def open_data(part: Part, options: Mapping[str, Any], **about: Any) -> Opened:
