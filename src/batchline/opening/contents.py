@@ -92,7 +92,8 @@ class Contents:
         if self.media or self.metadata:
             chosen = [stored for stored in waiting if stored.is_named or self._is_another_split(stored)]
         else:
-            chosen = waiting
+            indexes = {stored.path[:-4] + ".idx" for stored in waiting if stored.path.endswith(".rec")}  # RecordIO's
+            chosen = [stored for stored in waiting if stored.path not in indexes]
         self.left_out["other"] += len(waiting) - len(chosen)
         judged = [Found(stored, self._judge(stored)) for stored in chosen]
         for found in judged:
