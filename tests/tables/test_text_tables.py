@@ -189,13 +189,20 @@ def test_tables_without_a_header(table):
         ("a,b\n1,2\n".encode("utf-16"), {}, "is not utf-8 text.*encoding="),
         ("a,b\n1,2\n", {"encoding": "nope"}, "not a text encoding"),
         ("a,b\n1,2\n", {"delimiter": "::"}, "one character"),
-        ('{"a": 1}\n{"a": "x"}\n', {}, "JSON Lines.*row 1"),
-        ('{"a": 1}\n{"a": ', {}, "JSON Lines"),
+        ('{"a": 1}\n{"a": "x"}\n', {}, "values of 'a' .* not all of one type"),
+        ('{"a": 1}\n{"a": ', {}, "line 2 is not one whole JSON object"),
+        ("About,,Size\npath,label,n\n", {}, "Column 2 .* has no heading above 'label'"),
+        ("label,n\ncat,1\nCat,2\n", {}, "'Cat' and 'cat' differ only"),
     ],
 )
 def test_errors_name_the_cause(table, content, options, message):
     with pytest.raises(bl.Error, match=message):
         table(content, **options)
+
+
+def test_json_numbers_that_python_writes(table):
+    ds = table('{"x": NaN, "day": "2020-01-02"}\n{"x": -Infinity, "day": "2021-01-02"}\n', "rows.jsonl")
+    np.testing.assert_equal(values(ds), {"x": [np.nan, -np.inf], "day": ["2020-01-02", "2021-01-02"]})
 
 
 def test_encoding_and_other_names(table):

@@ -71,8 +71,7 @@ class ArrowShard(Shard):
     def mentions(self, name: str) -> bool:
         with self.decoding():
             if self._is_stream():
-                first = arrow_messages.message_at(self.file, 0)
-                schema = self.file.read(0, first.end) if first else b""
+                schema = self.file.head(8 + int.from_bytes(self.file.head(8)[4:], "little"))
             else:
                 schema = arrow_messages.footer(self.file)
         return name.encode() + b"\0" in schema.lower()

@@ -12,7 +12,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats.arrow import ArrowShard
 from batchline.formats.base import Source
 from batchline.formats.tabular.building import open_table, template_columns
-from batchline.formats.tabular.delimited import Header, find_layout, is_plainly_delimited
+from batchline.formats.tabular.delimited_layout import Header, find_layout, is_plainly_delimited
 from batchline.formats.tabular.splitting import splits_in
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.files import File
@@ -102,7 +102,8 @@ class _Parsed(CachedFile):
             writer.write_table(table, BATCH_ROWS)
 
     def _parse(self) -> Any:
-        from batchline.formats.tabular.text_tables import read_delimited, read_json_lines
+        from batchline.formats.tabular.delimited_cells import read_delimited
+        from batchline.formats.tabular.json_lines import read_json_lines
 
         text, options = self._text(), self.options
         if text[:HEAD_BYTES].lstrip().startswith("{") or self.path.lower().endswith((".jsonl", ".ndjson")):

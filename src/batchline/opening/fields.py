@@ -1,5 +1,6 @@
 """Choosing the class field, numbering its classes, and naming the lone image, audio and class fields."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from batchline.formats.labels import numbering
 LABEL = "label"
 DISPLACED_LABEL = "stored_label"
 USUAL_NAMES = {"image": "image", "audio": "audio", "class": LABEL}
+MOST_TYPED_CLASSES = 256
 SCAN_ROWS = 1 << 14
 
 Columns = dict[str, Column]
@@ -116,8 +118,22 @@ def from_names(
 ) -> Column:
     """Number a text column. `others` holds the names in the other splits."""
     own = found["names"].tolist()
+    if classes is None:
+        _refuse_twin_spellings({*own, *(others := list(others))})
     labels, classes = numbering([*own, *others]) if classes is None else (_places(own, classes), classes)
     return Classes(stored, classes, np.array([*(labels[name] for name in own), -1], np.int64), found["codes"])
+
+
+def _refuse_twin_spellings(names: set[str]) -> None:
+    """A typed "Cat" beside "cat" would be a class of its own. Single letters and vocabularies do differ so."""
+    seen: dict[str, str] = {}
+    for name in sorted(names) if len(names) <= MOST_TYPED_CLASSES else ():
+        plain = unicodedata.normalize("NFKC", name).casefold().strip()
+        if len(plain) > 1 and (twin := seen.setdefault(plain, name)) != name:
+            raise Error(
+                f"The labels {twin!a} and {name!a} differ only in letter case, spacing or Unicode form. "
+                "Spell them alike or, if they are two classes, list every class in classes=."
+            )
 
 
 def from_numbers(stored: Column, classes: list[str] | None) -> Column:

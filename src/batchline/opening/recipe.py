@@ -8,9 +8,10 @@ from typing import Any
 from batchline.codecs.encoded import Encoded
 from batchline.core.errors import Error
 from batchline.dataset.dataset import Dataset
+from batchline.storage.remote_addresses import without_credentials
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recipe:
     """Unpickles as the Dataset. All of a dataset's columns refer to one recipe, so a pickle opens it once."""
 
@@ -43,5 +44,6 @@ def _reopen(
 ) -> Dataset:
     ds = open(source, **arguments)
     if recipes(ds)[0].signature != signature:
-        raise Error(f"The data in {source!s:.200} has changed since this dataset was pickled. Open it again.")
+        name = without_credentials(str(source))
+        raise Error(f"The data in {name:.200} has changed since this dataset was pickled. Open it again.")
     return ds

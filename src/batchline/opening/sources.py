@@ -3,18 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchline.core.errors import Error
+from batchline.storage.remote_addresses import is_url
 from batchline.storage.trees import DiskTree, Run, Tree, is_hidden, runs_of
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Iterable[PathLike]
 
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
-_WILDCARD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 
 
 class Item(NamedTuple):
@@ -58,6 +59,9 @@ def absolute(source: Sources) -> str | list[str]:
 def _absolute(entry: object) -> str:
     if not isinstance(entry, str | bytes | os.PathLike) or not (text := os.fsdecode(entry)) or "\0" in text:
         raise Error(f"{entry!r:.80} is not a path. To wrap arrays, use bl.Dataset.")
+    text = text.removeprefix("file://")
+    if is_url(text):
+        return text
     parts = [text] if os.path.lexists(text) else text.split("::")  # how WebDataset joins brace ranges
     return "::".join(_from_root(os.path.expanduser(part)) for part in parts)
 
@@ -67,9 +71,13 @@ def _from_root(path: str) -> str:
     return os.path.realpath(path) if ".." in path.split("/") and os.path.exists(path) else os.path.abspath(path)
 
 
-def expand(source: str | list[str]) -> Listing:
+def expand(source: str | list[str], storage_options: Mapping[str, Any] | None = None) -> Listing:
     """`source` is what `absolute` gives."""
     entries = [source] if isinstance(source, str) else source
+    if any(map(is_url, entries)):
+        from batchline.opening import remote_sources
+
+        return remote_sources.expand(source, storage_options)
     found = [match for entry in entries for match in _matches(entry)]
     root = os.path.commonpath(list({match.root for match in found}))
     tree, start = DiskTree(root), len(os.path.join(root, ""))
@@ -98,7 +106,7 @@ def _matches(entry: str) -> Iterator[_Match]:
     elif "::" in entry or _BRACES.search(entry):
         for variant in entry.split("::") if "::" in entry else expand_braces(entry):
             yield from _matches(variant)
-    elif _WILDCARD.search(entry):
+    elif WILDCARD.search(entry):
         yield _glob(entry)
     else:
         raise Error(f"{entry} does not exist. Check the path.")

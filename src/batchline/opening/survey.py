@@ -23,12 +23,13 @@ from batchline.storage.files import File
 class Survey:
     def __init__(self, source: sources.Sources, format: str | None = None, **options: Any) -> None:
         self.source, self.typed_format = sources.absolute(source), format
+        self.storage_options = options.pop("storage_options", None)
         self.fill = options.pop("fill", None) or {}
         if not isinstance(self.fill, Mapping):
             raise Error(f'fill= takes a value for each field, as in fill={{"age": 0}}, not {self.fill!r:.80}.')
         self.options = {name: value for name, value in options.items() if value is not None or name != "layout"}
         implied = "layout" if "layout" in self.options else "table" if "files" in self.options else None
-        self.listing = sources.expand(self.source)
+        self.listing = sources.expand(self.source, self.storage_options)
         contents = Contents(self.listing, implied if format is None else registry.resolve(format))
         parts = divide(contents, self.options)
         order: list[str | None] = [*in_order({split for split in parts if split}), None]
@@ -69,10 +70,16 @@ class Survey:
         for filled in fill.keys() - columns.keys() - opened.ds.columns.keys():
             raise unknown_name("field", filled, opened.ds.columns)
         ds = Dataset(columns, ids=opened.ds.ids)
-        arguments = {"split": split, "format": self.typed_format, "classes": class_names, "label": label}
+        arguments: dict[str, Any] = {
+            "split": split,
+            "format": self.typed_format,
+            "classes": class_names,
+            "label": label,
+        }
         signature = digest(opened.signature, [field.classes for field in ds.fields.values()])
         paths = self.listing.locations()
-        return Recipe(_open, self.source, arguments | self.options | {"fill": self.fill}, signature, paths).attach(ds)
+        arguments |= self.options | {"fill": self.fill, "storage_options": self.storage_options}
+        return Recipe(_open, self.source, arguments, signature, paths).attach(ds)
 
     def _choose(self, split: str | None) -> tuple[str | None, Part]:
         if split is not None:

@@ -26,7 +26,7 @@ ATTEMPTS = 3  # the cache may be deleted during a build
 KEPT_VERSIONS = 8  # of one kind, for a source that is not a single local file
 UNDATED = "any"
 SEALED_TIME = 1_000_000_000  # long past, so that even a write within the same clock tick changes it
-CLEARED_FOLDERS = ("entries", "partial", "kernels")
+CLEARED_FOLDERS = ("entries", "partial", "fetched", "kernels")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -101,6 +101,12 @@ def clear() -> None:
     """Delete what batchline put in the cache folder, and nothing else that lies there."""
     for name in CLEARED_FOLDERS:
         shutil.rmtree(root() / name, ignore_errors=True)
+
+
+def drop(path: Path) -> None:
+    """Delete one entry."""
+    _seal(path).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
 
 
 def root() -> Path:

@@ -6,7 +6,7 @@ Users' files are read and never mapped, because a mapped file that is cut short 
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -52,6 +52,10 @@ class File(ABC):
     def peek(self, offset: int, size: int) -> bytes:
         """`read` for a few bytes, such as a footer, that are not worth fetching the rest for."""
         return self.read(offset, size)
+
+    @classmethod  # noqa: B027 - most files are always ready
+    def make_ready(cls, files: Sequence["File"]) -> None:
+        """Get ready, all at once, files that are about to be read in turn."""
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         """Exactly `size` bytes, or all from `offset` on."""

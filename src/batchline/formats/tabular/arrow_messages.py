@@ -67,10 +67,11 @@ def record_batches(file: File) -> list[Message]:
 
 def footer(file: File) -> bytes:
     trailer = file.size - 4 - len(FILE_MAGIC)
-    if trailer < 0 or file.read(trailer + 4) != FILE_MAGIC:
+    ending = file.peek(trailer, file.size - trailer) if trailer >= 0 else b""
+    size = int.from_bytes(ending[:4], "little")
+    if ending[4:] != FILE_MAGIC or size > trailer:
         raise ValueError("it does not end in an Arrow footer")
-    size = int.from_bytes(file.read(trailer, 4), "little")
-    return _read(file, trailer - size, size)
+    return file.peek(trailer - size, size)
 
 
 def message_at(file: File, offset: int) -> Message | None:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from batchline.core.errors import Error
 
-NO_NUMBER = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]  # in a column of text, these are text
+# What stands for a missing number. In a column of text, these are text.
+NO_NUMBER = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]
 SAMPLED_CELLS = 64
 
 _DIGITS = "(0|[1-9][0-9]*)"  # with a leading zero, it is a code

@@ -11,12 +11,22 @@ from pyarrow import types
 from batchline.formats.tabular.schemas import dtype_of, is_bytes, is_list
 from batchline.formats.tabular.shards import MISSHAPEN, MISSING, Index, Leaf
 
+BLOCK_BYTES = 1 << 24  # that Arrow parses text in; no row may be longer
+
 Flags = NDArray[np.bool_]
 
 
 class Packed(NamedTuple):
     data: NDArray[np.uint8]
     index: Index  # with offsets into `data`
+
+
+def own_buffer(text: str) -> Any:
+    """Lines in Arrow's own memory: its threads can crash the interpreter's exit if they hold Python's."""
+    out = pa.BufferOutputStream()
+    out.write(text.encode(errors="replace"))
+    out.write(b"\n")
+    return out.getvalue()
 
 
 def member(batch: Any, path: tuple[str, ...]) -> Any:

@@ -10,7 +10,8 @@ from pyarrow import types
 
 from batchline.core.errors import Error
 from batchline.core.field import Shape
-from batchline.formats.tabular.shards import Leaf, Shard, in_parallel
+from batchline.formats.tabular.shards import Leaf, Shard
+from batchline.storage.parallel import in_parallel
 
 PANDAS_INDEX = "__index_level_0__"
 

@@ -3,9 +3,8 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +12,8 @@ from numpy.typing import NDArray
 from batchline.core.errors import Error
 from batchline.core.field import Shape
 from batchline.core.hashing import digest
-from batchline.core.progress import progress
 from batchline.storage import cache
 from batchline.storage.files import File
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-THREADS = 8  # mostly waiting, for a disk or a server
 
 # One row for each value: its offset, its size in bytes, and the lengths of its varying axes where it has several.
 Index = NDArray[np.int64]
@@ -82,17 +75,6 @@ class Shard(ABC):
 
     def damaged(self, cause: str) -> Error:
         return Error(f"{self.file.name} is damaged or incomplete: {cause:.300}. Download or copy it again.")
-
-
-def in_parallel(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
-    if len(items) < 2:
-        return [work(item) for item in items]
-    results = []
-    with progress(description, len(items)) as advance, ThreadPoolExecutor(THREADS) as pool:
-        for result in pool.map(work, items):
-            results.append(result)
-            advance(1)
-    return results
 
 
 def identity_of(shards: Sequence[Shard]) -> str:

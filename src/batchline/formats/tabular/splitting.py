@@ -9,8 +9,9 @@ from batchline.core.rows import Rows
 from batchline.formats import description
 from batchline.formats.base import Source
 from batchline.formats.split_names import canonical, in_order
-from batchline.formats.tabular.shards import Shard, in_parallel
+from batchline.formats.tabular.shards import Shard
 from batchline.storage import cache
+from batchline.storage.parallel import in_parallel
 
 COLUMN = "split"
 MOST_SPLITS = 64  # a column with more values means something else

@@ -14,9 +14,10 @@ from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.formats.tabular.shards import MISSING, Index, Leaf, Shard, identity_of, in_parallel
+from batchline.formats.tabular.shards import MISSING, Index, Leaf, Shard, identity_of
 from batchline.storage import cache
 from batchline.storage.cached_file import CachedFile
+from batchline.storage.parallel import in_parallel
 from batchline.storage.ranges import Fetched, RangeReader
 
 

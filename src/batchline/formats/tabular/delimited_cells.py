@@ -1,4 +1,4 @@
-"""From the text of a CSV, TSV or JSONL file to an Arrow table."""
+"""From the text of a CSV or TSV file to an Arrow table."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -10,58 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.json
 
 from batchline.core.errors import Error
 from batchline.formats.tabular.cell_types import typed, without
-from batchline.formats.tabular.delimited import Layout
-from batchline.formats.tabular.packing import numbers
+from batchline.formats.tabular.delimited_layout import Layout
+from batchline.formats.tabular.packing import BLOCK_BYTES, numbers, own_buffer
 from batchline.formats.tabular.schemas import dtype_of
 
-BLOCK_BYTES = 1 << 24  # no row may be longer
 MERGED = "data"
 FEWEST_BARE_NUMBERS = 16  # fewer headings that are bare numbers are likelier years or grades than pixels
 _PIXEL = re.compile(r"(?:(?:pixel|pix|px)[ _.-]?|(\d+)x)(\d+)", re.IGNORECASE)
 _ID = re.compile(r"(?!(?i:label|class|category|target).?id$)((?i:(.*[ _.-])?id)|.*[a-z]I[Dd])")
-
-
-def read_json_lines(text: str, name: str) -> Any:
-    def read(schema: Any) -> Any:
-        return pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(block_size=BLOCK_BYTES, use_threads=False),
-            pyarrow.json.ParseOptions(explicit_schema=schema),
-        )
-
-    data = _buffer(text)
-    try:
-        table = read(None)
-        as_typed = pa.schema(_dates_as_text(pa.struct(table.schema)))
-        table = table if as_typed == table.schema else read(as_typed)
-        table.validate(full=True)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise Error(
-            f"{name} cannot be read as JSON Lines: {str(error).rstrip('.')}. "
-            "Each line must be one whole object, and a key must keep its type from line to line."
-        ) from error
-    return table
-
-
-def _buffer(text: str) -> Any:
-    """The text in Arrow's own memory: its threads can crash the interpreter's exit if they hold Python's."""
-    out = pa.BufferOutputStream()
-    out.write(text.encode(errors="replace"))
-    out.write(b"\n")
-    return out.getvalue()
-
-
-def _dates_as_text(kind: Any) -> Any:
-    """Arrow takes strings that look like dates for timestamps, which would not give them back as typed."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_dates_as_text(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_dates_as_text(kind.value_type))
-    return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
 def read_delimited(
@@ -101,7 +60,7 @@ def _numbered(names: list[str], layout: Layout) -> list[str]:
 
 def _cells(text: str, layout: Layout, names: list[str], pixels: list[str], decimal: str | None, name: str) -> Any:
     """The cells as text. Pixels, which are many, are parsed on the way where they are plain numbers."""
-    data = _buffer(text[layout.start :])
+    data = own_buffer(text[layout.start :])
 
     def read(pixel_type: Any, on_uneven_row: Any = None) -> Any:
         return pyarrow.csv.read_csv(
@@ -165,7 +124,8 @@ def _merged(columns: Mapping[str, Any], pixels: list[str], layout: Layout, name:
     if not pixels or (words and pixels[0].isdecimal()):
         if words and not layout.has_names:
             raise Error(
-                f"{name} has no header, and its column {words[0]} is not all numbers. Name the columns with header=[...]."
+                f"{name} has no header, and its column {words[0]} is not all numbers. "
+                "Name the columns with header=[...]."
             )
         return columns
     if words:

@@ -1,4 +1,4 @@
-"""Reading CSV and TSV as people and spreadsheets save them."""
+"""Finding the delimiter and the header of CSV and TSV as people and spreadsheets save them."""
 
 import csv
 import re
@@ -47,6 +47,7 @@ def find_layout(text: str, delimiter: str | None, header: Header, name: str) -> 
             raise Error(f"header= gives {len(header):,} names, and {name} has {len(first.cells):,} columns.")
         return Layout(delimiter, list(header), first.start, True)
     if header or (header is None and _is_header(first.cells, name)):
+        _check_headings(first, rows, name)
         return Layout(delimiter, first.cells, first.end, True)
     return Layout(delimiter, list(map(str, range(len(first.cells)))), first.start, False)
 
@@ -104,6 +105,17 @@ def _below_title(rows: list[_Row]) -> _Row:
         if row.filled and not (is_title or is_note or (row.cells[0].startswith("#") and len(row.cells) != width)):
             return row
     return rows[top] if rows[top].filled else filled[0]
+
+
+def _check_headings(header: _Row, rows: list[_Row], name: str) -> None:
+    """Only columns before the first heading may go without one, as the index that pandas writes does."""
+    below = next((row.cells for row in rows if row.start >= header.end and row.filled), [])
+    for number, (heading, cell) in enumerate(zip(header.cells, below, strict=False)):
+        if cell and not heading and any(header.cells[:number]):
+            raise Error(
+                f"Column {number + 1} of {name} has no heading above {cell!r:.40}. "
+                "Give it one or, if the header takes two rows, remove the upper."
+            )
 
 
 def _is_header(cells: list[str], name: str) -> bool:

@@ -1,0 +1,66 @@
+"""From JSON Lines to an Arrow table."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from batchline.core.errors import Error
+from batchline.formats.tabular.packing import BLOCK_BYTES, own_buffer
+
+
+def read_json_lines(text: str, name: str) -> Any:
+    try:
+        return _parsed_by_arrow(own_buffer(text))
+    except (pa.ArrowException, UnicodeError):
+        # Arrow refuses the NaN that Python writes, and does not say which line it refuses.
+        rows = [_parsed(line, f"{name}, line {n:,}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return pa.table({key: _column([row.get(key) for row in rows], key, name) for key in keys})
+
+
+def _parsed_by_arrow(data: Any) -> Any:
+    def read(schema: Any) -> Any:
+        return pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.json.ParseOptions(explicit_schema=schema),
+        )
+
+    table = read(None)
+    as_typed = pa.schema(_dates_as_text(pa.struct(table.schema)))
+    table = table if as_typed == table.schema else read(as_typed)
+    table.validate(full=True)
+    return table
+
+
+def _dates_as_text(kind: Any) -> Any:
+    """Arrow takes strings that look like dates for timestamps, which would not give them back as typed."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_dates_as_text(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_dates_as_text(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _parsed(line: str, where: str) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+        if isinstance(row, dict):
+            json.dumps(row, ensure_ascii=False).encode()  # half a surrogate pair is no text
+            return row
+        cause = "it is no object"
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", str(error))
+    raise Error(
+        f"{where} is not one whole JSON object ({cause}): {line[:80]!r}. "
+        "The file may be cut short; otherwise mend or remove that line."
+    )
+
+
+def _column(values: list[Any], key: str, name: str) -> Any:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        raise Error(f"The values of {key!r} in {name} are not all of one type ({error}). Make them so.") from error

@@ -1,0 +1,116 @@
+"""From URLs to the remote files and folders that they name."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from batchline.core.errors import Error
+from batchline.formats import parquet
+from batchline.formats.folder import kind_by_name
+from batchline.opening import names
+from batchline.opening.sources import WILDCARD, Item, Listing, expand_braces
+from batchline.storage.parallel import in_parallel
+from batchline.storage.remote import RemoteTree
+from batchline.storage.remote_addresses import Address, is_url
+from batchline.storage.remote_servers import RefusedError, Status, server_for
+from batchline.storage.trees import is_hidden
+
+MOST_PREVIEWED = 10_000
+
+
+def expand(source: str | list[str], options: Mapping[str, Any] | None) -> Listing:
+    if not isinstance(options, Mapping | None):
+        raise Error("storage_options= takes a dict of the options of the URL's fsspec file system.")
+    entries = [source] if isinstance(source, str) else source
+    if not all(map(is_url, entries)):
+        raise Error("A source cannot mix URLs with local paths. Open them apart, and put them together with bl.concat.")
+    urls = [url for entry in entries for part in re.split(r"::(?=\w+://)", entry) for url in expand_braces(part)]
+    addresses = list(map(Address.parse, urls))
+    found = in_parallel(lambda address: _look_at(address, options or {}), addresses, "Finding files")
+    by_server: dict[tuple[str, ...], list[int]] = {}
+    for number, address in enumerate(addresses):
+        by_server.setdefault((address.protocol, address.host, address.login), []).append(number)
+    items: dict[int, Item] = {}
+    for numbers in by_server.values():
+        own = _items([addresses[n] for n in numbers], [found[n] for n in numbers], options or {})
+        items.update(zip(numbers, own, strict=True))
+    ordered = [items[number] for number in sorted(items)]
+    return Listing(
+        addresses[0].name + (f" and {len(urls) - 1:,} more" if len(urls) > 1 else ""),
+        ordered,
+        is_file_list=isinstance(source, list) and len(urls) == len(source) and all(item.is_named for item in ordered),
+        is_whole=len(urls) == 1 and found[0] is not None,
+    )
+
+
+def _look_at(address: Address, options: Mapping[str, Any]) -> Status | None:
+    """None for a glob."""
+    if not address.path or address.path.endswith("/"):
+        return None if WILDCARD.search(address.path) else Status(None, None, is_folder=True)
+    if "*" in address.path:
+        return None
+    try:
+        return server_for(address, options).status(address)
+    except RefusedError:
+        if WILDCARD.search(address.path):
+            return None
+        raise
+
+
+def _folder_of(address: Address, status: Status | None) -> str:
+    if status is not None and status.is_folder:
+        return address.path.rstrip("/")
+    return posixpath.dirname(address.path if status else WILDCARD.split(address.path)[0])
+
+
+def _items(addresses: Sequence[Address], found: Sequence[Status | None], options: Mapping[str, Any]) -> list[Item]:
+    """For the URLs of one server."""
+    folders = list(map(_folder_of, addresses, found))
+    root = posixpath.commonpath([folder.lstrip("/") for folder in folders])
+    tree, items = RemoteTree(server_for(addresses[0], options), addresses[0].at(root)), []
+    variants = Counter(path for path, _ in {(address.path, address.variant) for address in addresses})
+    for address, status, folder in zip(addresses, found, folders, strict=True):
+        path, inner = (text.lstrip("/")[len(root) :].lstrip("/") for text in (address.path, f"{folder}/"))
+        if status is None:
+            items.append(Item(tree, _glob(tree, inner, path), False))
+        elif status.is_folder:
+            items.append(Item(tree, [inner], False))
+        else:
+            if variants[address.path] > 1:  # only the queries tell these files apart
+                path = f"{inner}{address.variant}-{path[len(inner) :]}"
+            tree.named[path], tree.statuses[path] = address, status
+            items.append(Item(tree, [path], True))
+    _preview(tree, [path for item in items for path in item.paths])
+    return items
+
+
+def _glob(tree: RemoteTree, folder: str, pattern: str) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    matches = re.compile(glob_translate(pattern.rstrip("/"))).match
+    found: dict[str, None] = {}
+    for path in tree.listing(folder):
+        steps = path.split("/")
+        prefixes = ("/".join(steps[:depth]) for depth in range(1, len(steps) + 1))
+        if not any(map(is_hidden, steps)) and (match := next(filter(matches, prefixes), None)):
+            found[match if match == path else f"{match}/"] = None
+    if not found:
+        raise Error(f"No file matches {tree.name}/{pattern}. Check the pattern.")
+    return list(found)
+
+
+def _preview(tree: RemoteTree, entries: Sequence[str]) -> None:
+    """Ask at once for the heads and footers that recognising the files will want one by one."""
+
+    def preview(path: str) -> None:
+        with suppress(Error):  # it comes up again where it matters
+            if (file := tree.file(path)) and parquet.sniff(file):
+                parquet.ParquetShard(file).footer()
+
+    paths = [path for entry in entries for path in (tree.listing(entry) if entry[-1:] in ("", "/") else [entry])]
+    data = [path for path in paths if not (kind_by_name(path) or names.is_document(path))]
+    if 1 < len(data) <= MOST_PREVIEWED:
+        in_parallel(preview, data, "Looking at files")
