@@ -1,6 +1,7 @@
 """One pass over a pack: where its records lie, their labels, and which of them are rows."""
 
-import warnings
+import io
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -84,8 +85,8 @@ def checked_keys(file: File, pack: Pack, listing: File) -> Rows:
     """Each record's key, from an .idx that must list every record."""
     remedy = "Use the .idx that was written with this pack, or delete it: the pack reads without one."
     try:
-        with warnings.catch_warnings(action="ignore"):  # about an empty file
-            entries = np.loadtxt(listing.stream(), np.int64, encoding="utf-8-sig", ndmin=2, usecols=(0, 1))
+        lines = chain(["0 0"], io.TextIOWrapper(listing.stream(), "utf-8-sig"))  # NumPy warns if it gets none
+        entries = np.loadtxt(lines, np.int64, ndmin=2, usecols=(0, 1))[1:]
     except ValueError as error:
         raise Error(f"{listing.name} is not a list of keys and offsets ({error}). {remedy}") from error
     keys, offsets = entries.T

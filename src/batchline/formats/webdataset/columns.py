@@ -1,11 +1,8 @@
 """The members of one field, as bytes and as the numbers, text or arrays that they spell."""
 
 import functools
-import io
 import math
 import re
-import tokenize
-import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -17,12 +14,12 @@ from numpy.typing import NDArray
 
 from batchline.core import collate
 from batchline.core.column import Column
-from batchline.core.errors import RecordError
+from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field
 from batchline.core.hashing import digest
 from batchline.core.rows import Keys, Rows, Values
 from batchline.core.scope import stage
-from batchline.formats import payloads
+from batchline.formats import npy, payloads
 from batchline.storage.blobs import Blobs, Buffer
 from batchline.storage.ranges import RangeBlobs
 
@@ -164,16 +161,12 @@ def npy_header(blob: Buffer) -> NpyHeader | None:
 
 @functools.lru_cache(4096)
 def _parsed_header(head: bytes) -> NpyHeader | None:
-    stream, npy = io.BytesIO(head), np.lib.format
     try:
-        with warnings.catch_warnings(action="ignore"):
-            read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-            shape, is_fortran, dtype = read(stream)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
+        start, dtype, shape, is_fortran = npy.parse(head, "A member")
+    except Error:
         return None
-    if dtype.kind not in "biufc" or min(shape, default=0) < 0:
-        return None
-    return NpyHeader(shape, is_fortran, dtype, stream.tell(), stream.tell() + math.prod(shape) * dtype.itemsize)
+    size = start + math.prod(shape) * dtype.itemsize
+    return NpyHeader(shape, is_fortran, dtype, start, size) if dtype.kind in "biufc" else None
 
 
 @functools.lru_cache(4096)

@@ -1,10 +1,8 @@
 """Writing one member for each field of each row."""
 
 import functools
-import io
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from batchline.core.field import Field
 from batchline.core.roles import main_field
 from batchline.core.rows import Values
 from batchline.dataset.dataset import Dataset
-from batchline.formats import sharding
+from batchline.formats import npy, sharding
 from batchline.formats.base import Destination
 from batchline.formats.webdataset.samples import KINDS
 from batchline.formats.webdataset.survey import media_name
@@ -26,6 +24,7 @@ LONGEST_STEM = 64  # so that every name fits a plain header
 # A ustar header of a file that anyone may read, with room for its name, size and checksum.
 _HEADER = b"%s0000644\0" + b"0000000\0" * 2 + b"%s\0" + b"00000000000\0%s0" + bytes(100) + b"ustar\x0000" + bytes(247)
 _FIXED_SUM = sum(_HEADER % (b"", b"", b" " * 8))
+_npy_header = functools.lru_cache(4096)(npy.encode_header)
 
 
 def write(ds: Dataset, out: Destination) -> dict[str, str]:
@@ -79,13 +78,6 @@ def _encoded(values: Values, field: Field, lead: str) -> tuple[list[bytes], list
     else:
         contents, last = [_npy_header(field.dtype, value.shape) + value.tobytes() for value in values], "npy"
     return contents, [lead + last] * len(contents)
-
-
-@functools.lru_cache(4096)
-def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    stream = io.BytesIO()
-    np.lib.format.write_array_header_1_0(stream, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    return stream.getvalue()
 
 
 def _member(key: int, extension: str, content: bytes) -> bytes:
