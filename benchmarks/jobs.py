@@ -110,7 +110,7 @@ JOBS = {
         Row("Opening a folder of 200,000 files", ours("list_folder"), torch("ImageFolder", "list_folder"), 1, "s"),
         Row("Memory of that listing", ours("list_folder"), None, 150, "bytes a file"),
     ]),
-    "shards": Job("big_shards small_shards", discard="big_shards", rows=[
+    "shards": Job("containers small_shards", temporary="big_shards", rows=[
         *(Row(f"First open of {title}", ours("first_open", name), None, 1, "GB/s") for name, title in SCANNED.items()),
         *(Row(f"Second open of {title}", ours("second_open", name), None, 0.2, "s") for name, title in SCANNED.items()),
         Row("Read from 5,000 shards under `ulimit -n 256`", ours("small_shards"), None, 10 * SMALL_SHARDS, "rows"),
@@ -134,9 +134,9 @@ JOBS = {
             ours("planning", 1024), ours("planning", 1, name="one rank"), SAME, "µs a step"),
     ]),
     "scaling": Job("digits", [
-        Row(f"`{command}` on ten times the rows, {what}", ours("tenfold", command), None, limit, unit)
-        for command in ("check", "stats")
-        for what, limit, unit in (("time", 10, "times"), ("memory", 32, "bytes a row"))
+        Row(f"`{command}` on 600,000 rows",
+            ours("command_cost", command, 600_000), ours("command_cost", command, 60_000, name="60,000"), target, unit)
+        for command in ("check", "stats") for target, unit in ((1, "µs a row"), (SAME, "MB"))
     ]),
 }
 # fmt: on

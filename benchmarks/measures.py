@@ -64,7 +64,7 @@ def cold_rate(batches: Iterable[tuple[Any, Any]], path: Path) -> Figures:
 
 
 def peak_memory(batches: Iterable[object]) -> Figures:
-    return {"MB": max(anonymous_bytes() for _ in batches) / 1e6}
+    return {"MB": max(memory_bytes() for _ in batches) / 1e6}
 
 
 def rows_in(batches: Iterable[tuple[Any, Any]]) -> int:
@@ -83,8 +83,8 @@ def usual(figure: Callable[[], float], repeats: int = 5) -> float:
     return statistics.median(figure() for _ in range(repeats))
 
 
-def anonymous_bytes() -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
+def memory_bytes(entry: str = "RssAnon") -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{entry}:")[2].split()[0])
 
 
 def bytes_under(folder: Path) -> int:

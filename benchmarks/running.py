@@ -49,17 +49,19 @@ class Row:
 class Job:
     data: str  # names of functions in `benchmarks.data`
     rows: list[Row]
-    discard: str | None = None  # data that is large, and quick to make again
+    temporary: str | None = None  # more data, which is large and quick to make, and so is deleted after the job
 
 
 def run_job(job: Job, data: Data, rounds: int) -> list[tuple[float | None, float | None]]:
     """For each row, the median figures of batchline and of the peer. A run that fails gives None."""
+    if job.temporary:
+        data.need(job.temporary)
     results: dict[Run, list[Figures | None]] = {run: [] for row in job.rows for run in (row.ours, row.peer) if run}
     for _ in range(rounds):
         for run, figures in results.items():
             figures.append(_settled_figures(run, data))
-    if job.discard:
-        shutil.rmtree(data.folder / job.discard)
+    if job.temporary:
+        shutil.rmtree(data.folder / job.temporary)
 
     def median(run: Run | None, unit: str) -> float | None:
         return None if run is None or None in results[run] else statistics.median(one[unit] for one in results[run])

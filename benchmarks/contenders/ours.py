@@ -3,11 +3,10 @@
 import os
 import resource
 import runpy
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -112,18 +111,16 @@ def export(data: Path, suffix: str) -> Figures:
 
 
 def info_imports(data: Path) -> Figures:
-    sys.argv = ["batchline", "info", str(data / "fashion")]
-    with suppress(SystemExit):
-        runpy.run_module("batchline", run_name="__main__")
+    _command("info", data / "fashion")
     return {"libraries": len({"numba", "torch", "jax", "keras", "tensorflow"} & set(sys.modules))}
 
 
 def list_folder(data: Path) -> Figures:
     with _empty_cache(data):
         bl.open(data / "faces")
-        before, start = measures.anonymous_bytes(), time.perf_counter()
+        before, start = measures.memory_bytes(), time.perf_counter()
         ds = bl.open(data / "many_files")
-        return {"s": time.perf_counter() - start, "bytes a file": (measures.anonymous_bytes() - before) / len(ds)}
+        return {"s": time.perf_counter() - start, "bytes a file": (measures.memory_bytes() - before) / len(ds)}
 
 
 def first_open(data: Path, folder: str) -> Figures:
@@ -155,10 +152,10 @@ def cold_records(data: Path) -> Figures:
 
 def resume(data: Path, row: int) -> Figures:
     """From a saved state to the first batch."""
-    state = {**_billion_rows(256).state_dict(), "rows": row}
+    state = {**_billion_rows().state_dict(), "rows": row}
 
     def first_batch() -> None:
-        loader = _billion_rows(256)
+        loader = _billion_rows()
         loader.load_state_dict(state)
         next(iter(loader))
 
@@ -167,20 +164,26 @@ def resume(data: Path, row: int) -> Figures:
 
 def planning(data: Path, ranks: int) -> Figures:
     """Rows of one byte leave little to time but the choice of rows."""
-    batches = iter(_billion_rows(256, shard=(ranks // 2, ranks)))
-    return {"µs a step": 1e6 / 4096 * usual(lambda: seconds_of(lambda: rows_in(islice(batches, 4096))))}
+    steps = 3500  # an epoch of 1,024 ranks has few more
+
+    def start_of_epoch() -> None:
+        rows_in(islice(_billion_rows(shard=(ranks // 2, ranks)), steps))
+
+    return {"µs a step": 1e6 / steps * usual(lambda: seconds_of(start_of_epoch), repeats=21)}
 
 
-def tenfold(data: Path, command: str) -> Figures:
-    """How a command's time and peak memory grow from 60,000 rows to 600,000."""
+def command_cost(data: Path, command: str, rows: int) -> Figures:
+    seconds = seconds_of(lambda: _command(command, data / "digits" / str(rows)))
+    return {"µs a row": 1e6 * seconds / rows, "MB": measures.memory_bytes("VmHWM") / 1e6}
 
-    def cost(rows: int) -> tuple[float, int]:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "batchline", command, data / "digits" / str(rows)], check=True)
-        return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 
-    (seconds, memory), (more_seconds, more_memory) = cost(60_000), cost(600_000)
-    return {"times": more_seconds / seconds, "bytes a row": (more_memory - memory) / 540_000}
+def _command(*arguments: object) -> None:
+    sys.argv = ["batchline", *map(str, arguments)]
+    try:
+        runpy.run_module("batchline", run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
 
 
 def _feed(ds: Any, batch_size: int, names: tuple[str, str] = ("image", "label"), shuffle: bool = True) -> Feed:
@@ -196,9 +199,9 @@ def _records(path: Path, footer_bytes: int = 0) -> Any:
     return _feed(ds, 256, ("data", "label"))()
 
 
-def _billion_rows(batch_size: int, **options: Any) -> Any:
+def _billion_rows(**options: Any) -> Any:
     ds = bl.Dataset({"data": np.broadcast_to(np.uint8(0), BILLION)}).with_index()
-    return bl.Loader(ds, batch_size, shuffle=True, unpack=("data", "index"), **options)
+    return bl.Loader(ds, 256, shuffle=True, unpack=("data", "index"), **options)
 
 
 @contextmanager

@@ -67,6 +67,7 @@ def list_folder(data: Path) -> Figures:
 def torchaudio_log_mel(data: Path) -> Feed:
     from torchaudio import transforms
 
+    torch.backends.mkldnn.enabled = False  # oneDNN plans anew for each length, which makes resampling six times slower
     resample, mels = transforms.Resample(44_100, MEL_RATE), transforms.MelSpectrogram(MEL_RATE, **MEL)
     return _spectrograms(data, lambda samples: mels(resample(torch.from_numpy(samples))))
 
