@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -113,7 +114,7 @@ def test_clips_of_several_rates_are_measured_and_drawn(tmp_path):
     audio = fields_of(ds)["audio"]
     assert audio["seconds"] == {"min": 0.5, "mean": 1.25, "max": 2}
     assert audio["rates"] == {8000: 1, 16000: 1}
-    assert [tile.note for tile in tiles(ds, np.arange(2))] == ["0.5 s", "2 s"]
+    assert [tile.note for tile in tiles(ds, np.arange(2))] == ["#0, 0.5 s", "#1, 2 s"]
     assert not list(problems(ds))
 
 
@@ -129,6 +130,18 @@ def test_duplicates_match_a_plain_count(splits):
     for entry in found:
         own, other = splits[int(entry["split"])], splits[int(entry["same_as_split"])]
         assert all(own[example["row"]] == other[example["same_as_row"]] for example in entry["examples"])
+
+
+def test_a_pass_keeps_no_records_in_memory(tmp_path):
+    with open(tmp_path / "records", "wb") as file:
+        file.truncate(1 << 27)
+    ds = bl.open(tmp_path / "records", layout="x:u1[256]")
+    tracemalloc.start()
+    try:
+        assert not list(problems(ds))
+        assert tracemalloc.get_traced_memory()[1] < 1 << 26
+    finally:
+        tracemalloc.stop()
 
 
 def test_check_finds_labels_without_a_class():

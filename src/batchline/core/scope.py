@@ -12,6 +12,7 @@ class _Scope(threading.local):
     results: dict[Hashable, Any] | None = None
     seconds: dict[str, float] | None = None
     inner_seconds = 0.0
+    is_one_pass = False  # each row is read once, so nothing is worth keeping in memory
 
 
 current = _Scope()

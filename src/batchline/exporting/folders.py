@@ -125,7 +125,8 @@ def _main_field(ds: Dataset, to: str) -> str:
     fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())
     raise Error(
         f"{to} files need an {kind} field, and the dataset has only {fields}. "
-        "Export to a container, such as npz or parquet, or to the type that fits."
+        "Export to the type that fits, or to a container such as npz. In Python, bl.Reshape and bl.Cast "
+        "turn an array into an image."
     )
 
 

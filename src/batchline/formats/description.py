@@ -78,7 +78,19 @@ def stored_fields(source: Source) -> dict[str, Field] | None:
 
 def covers(source: Source) -> bool:
     """Whether the files are an export, whose fields are known and need no guessing."""
-    return _entries_beside(source.files[0], source) is not None
+    return _description_of(source.files[0], source) is not None
+
+
+def check_complete(source: Source) -> None:
+    """For a folder that is opened whole: raise if it lacks a file that its export wrote."""
+    first, present = source.files[0], {posixpath.basename(file.path) for file in source.files}
+    description = _description_of(first, source)
+    for name in description.files if description else ():
+        if name not in present and source.beside(first, name) is None:
+            raise Error(
+                f"The export in {posixpath.dirname(first.name)} is incomplete: it lacks {name}. Copy that too, or "
+                "open the files that are there with a glob."
+            )
 
 
 def unfinished(folder: str) -> Error:
@@ -87,7 +99,8 @@ def unfinished(folder: str) -> Error:
 
 def _entries(source: Source) -> Mapping[str, Entry] | None:
     one_a_folder = {posixpath.dirname(file.name): file for file in source.files}
-    first, *others = [_entries_beside(file, source) for file in one_a_folder.values()]
+    descriptions = (_description_of(file, source) for file in one_a_folder.values())
+    first, *others = (description.fields if description else None for description in descriptions)
     if any(other != first for other in others):
         raise Error(
             f"{source.files[0].name} and the files opened with it are not all exports with the same fields and "
@@ -96,10 +109,10 @@ def _entries(source: Source) -> Mapping[str, Entry] | None:
     return first
 
 
-def _entries_beside(file: File, source: Source) -> Mapping[str, Entry] | None:
+def _description_of(file: File, source: Source) -> Description | None:
     beside = source.beside(file, NAME)
     description = beside and read(beside)
-    return description.fields if description and posixpath.basename(file.path) in description.files else None
+    return description if description and posixpath.basename(file.path) in description.files else None
 
 
 def _entry_as_json(name: str, entry: Entry) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from batchline.core import scope
 from batchline.core.machine import usable_cores
 from batchline.core.progress import progress
 from batchline.core.rows import Rows
@@ -24,8 +25,11 @@ def scan(ds: Dataset, work: Callable[[Rows], T], *, description: str) -> Generat
     """Yield `work(rows)` for successive runs of rows, in order. The runs' lengths follow the work's speed."""
 
     def timed(rows: Rows) -> tuple[T, int, float]:
-        start = perf_counter()
-        return work(rows), len(rows), perf_counter() - start
+        start, scope.current.is_one_pass = perf_counter(), True
+        try:
+            return work(rows), len(rows), perf_counter() - start
+        finally:
+            scope.current.is_one_pass = False
 
     start, size = 0, 1
     prefetcher: Prefetcher[tuple[T, int, float]] = Prefetcher(usable_cores())

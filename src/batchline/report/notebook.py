@@ -43,7 +43,7 @@ def _tile_html(tile: Tile) -> str:
     pictures = "".join(f'<img alt="row {tile.row}" src="{_data_url(picture)}">' for picture in tile.pictures)
     return (
         f'<figure style="margin:0;max-width:{SIDE * len(tile.pictures)}px;overflow-wrap:anywhere;font-size:12px">'
-        f'{pictures}<figcaption>{_text(tile.caption)} <span style="opacity:0.6">#{tile.row} {tile.note}</span>'
+        f'{pictures}<figcaption>{_text(tile.caption)} <span style="opacity:0.6">{tile.note}</span>'
         "</figcaption></figure>"
     )
 

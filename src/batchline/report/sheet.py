@@ -115,7 +115,7 @@ def _caption(draw: ImageDraw.ImageDraw, tile: Tile, x: int, y: int, width: int) 
             text = text[:-4] + "..."
         draw.text((x, y), text, INK, font)
         y += LINE_HEIGHT
-    draw.text((x, y), f"#{tile.row}  {tile.note}", FAINT_INK, plain_font(TEXT_SIZE - 1))
+    draw.text((x, y), tile.note, FAINT_INK, plain_font(TEXT_SIZE - 1))
 
 
 def _save(sheet: Image.Image, out: Path) -> None:

@@ -79,7 +79,7 @@ def _shades(picture: Image.Image) -> Text:
 def _caption(tile: Tile) -> Text:
     name = Text(tile.caption, "bold")
     name.truncate(LARGEST_SIDE - 4, overflow="ellipsis")
-    return Text("\n").join(filter(None, [name, Text(f"#{tile.row}  {tile.note}".rstrip(), "dim")]))
+    return Text("\n").join(filter(None, [name, Text(tile.note, "dim")]))
 
 
 def _print_values(ds: Dataset, count: int) -> None:

@@ -27,7 +27,7 @@ class Tile:
     pictures: list[Image.Image]  # RGB, one for each drawn field
     label: int | None
     caption: str  # the class name if there is one; printable
-    note: str  # a clip's duration
+    note: str  # the row's number, and a clip's duration
 
 
 def drawn_fields(ds: Dataset) -> list[str]:
@@ -55,7 +55,7 @@ def _tile(ds: Dataset, row: int) -> Tile:
     sample = with_sounds(ds.select(*names, *filter(None, [label_name])))[row]
     pictures = [_picture(sample[name], ds.fields[name]) for name in names]
     sounds = [value for value in sample.values() if isinstance(value, Sound) and value.rate]
-    note = " ".join(f"{len(sound.samples) / sound.rate:.4g} s" for sound in sounds)
+    note = ", ".join([f"#{row}", *(f"{round(len(sound.samples) / sound.rate, 3):g} s" for sound in sounds)])
     if label_name is None:
         return Tile(row, pictures, None, "", note)
     label = int(sample[label_name])

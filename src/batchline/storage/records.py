@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from batchline.core.memory import RecordIds
 from batchline.core.rows import Rows
-from batchline.core.scope import shared, stage
+from batchline.core.scope import current, shared, stage
 from batchline.storage.files import File
 from batchline.storage.ranges import RangeReader
 
@@ -88,7 +88,7 @@ class Records:
 
     def resident(self, rows: Rows) -> Block | None:
         """All the records, if they are few enough to keep in memory and `rows` shows that they are in demand."""
-        if self.memory is None:
+        if self.memory is None and not current.is_one_pass:
             self.stray_rows += len(rows)
             if self.count * self.size <= RESIDENT_BYTES and (len(rows) >= BATCH_ROWS or self.stray_rows > STRAY_ROWS):
                 self._load()
