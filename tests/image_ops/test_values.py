@@ -57,6 +57,12 @@ def test_a_planar_array_is_not_taken_for_three_rows():
     assert gap(ds["x"], arrays[:, :, 1:-1, ::-1] - np.reshape(MEAN, (3, 1, 1))).max() < 1e-6
 
 
+def test_an_array_cut_to_three_rows_is_not_taken_for_planes():
+    arrays = noise(2, 9, 8, 7, dtype=np.float32)
+    ds = bl.Dataset({"x": arrays}).map(x=[bl.CenterCrop((3, 8)), bl.RandomFlip(1)])
+    assert np.array_equal(ds["x"], arrays[:, 3:6, ::-1])
+
+
 def test_invert():
     images, floats = noise(2, 5, 7), noise(2, 5, 7, 3, dtype=np.float32)
     assert np.array_equal(run(images, bl.Invert()), 255 - images)

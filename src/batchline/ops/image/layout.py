@@ -27,7 +27,7 @@ class Layout(NamedTuple):
             raise Error("it needs rows shaped (height, width) or (height, width, channels). Put bl.Reshape first.")
         if len(field.shape) == 2:
             return cls(False, False)
-        # Arrays, and what callables return, can be (3, 32, 32) without saying so.
+        # An array can be (3, 32, 32) without saying so.
         planar = field.shape[0] in USUAL_CHANNELS and field.shape[2] not in (*USUAL_CHANNELS, None)
         return cls(True, field.channels_first or (planar and field.kind == "array"))
 
@@ -55,4 +55,6 @@ def dimensions(field: Field) -> tuple[int | None, int | None, int | None]:
 
 def with_size(field: Field, size: Size) -> Field:
     layout = Layout.of(field)
-    return field.replace(shape=layout.join(*size, dimensions(field)[2]), channels_first=layout.channels_first)
+    field = field.replace(shape=layout.join(*size, dimensions(field)[2]), channels_first=layout.channels_first)
+    # An array cut to a few rows must not be taken for planes.
+    return field if Layout.of(field) == layout else field.replace(kind="image")

@@ -50,11 +50,11 @@ class Normalize(Op):
 
     def on(self, column: Column, salt: int) -> Column:
         given = column.field
-        if given.kind not in ("image", "audio", "array") or given.dtype.kind not in "biuf":
-            raise Error("it needs images, audio, or arrays of real numbers.")
+        if given.dtype.kind not in "biuf":
+            raise Error("it needs real numbers.")
         white = 255.0 if given.dtype == np.uint8 else 1.0
         scaling = Scaling(np.multiply(self.mean, white), 1 / np.multiply(self.std, white))
-        field = given.replace(dtype=FLOAT32)
+        field = Field("array", FLOAT32, given.shape) if given.kind == "class" else given.replace(dtype=FLOAT32)
         is_picture = given.kind == "image" or (given.kind == "array" and given.is_dense and self._fits_pixels(given))
         if is_picture and given.dtype in KERNEL_DTYPES:
             return fuse(column, field, self, salt, scaling=scaling)

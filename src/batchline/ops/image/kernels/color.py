@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.jit import Ints, Seeds, helper
-from batchline.ops.image.kernels.common import Ranges, images_type, seed_for, typed_kernel, uniform, unit
+from batchline.ops.image.kernels.common import Decorator, Ranges, images_type, seed_for, typed_kernel, uniform, unit
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 LUMA = np.float32(0.2989), np.float32(0.587), np.float32(0.114)
@@ -15,6 +15,8 @@ PILLOW_LUMA = 19595, 38470, 7471  # in 16 bits; unlike LUMA they sum to one, so 
 ZERO, ONE, TWO, FOUR, SIX = (np.float32(number) for number in (0, 1, 2, 4, 6))
 WHITE_BYTE = np.float32(255)
 HUE_ROUNDING = np.float32(255.999 / 255)  # how torchvision turns floats back into bytes
+
+in_any_order: Decorator = helper(fastmath={"reassoc"})  # lets a sum vectorise
 
 
 @typed_kernel
@@ -60,7 +62,7 @@ def _luma(planes: Any, place: int, white: Any) -> Any:
     return _level(planes[0, place] * LUMA[0] + planes[1, place] * LUMA[1] + planes[2, place] * LUMA[2], white)
 
 
-@helper(fastmath={"reassoc"})
+@in_any_order
 def _mean(values: Any) -> Any:
     total = 0.0
     for place in range(len(values)):

@@ -19,6 +19,8 @@ Table = Annotated[NDArray[np.int64], array_type(np.int64, 2)]
 OutTable = Annotated[NDArray[np.int64], array_type(np.int64, 2, writable=True)]
 Ranges = Annotated[NDArray[np.float64], array_type(np.float64, 2)]  # each row is (lowest, highest)
 
+Decorator = Callable[[Callable[..., Any]], Any]
+
 ATTEMPTS = 10  # at drawing a box that fits
 BOX_DRAWS = 3 + 2 * ATTEMPTS  # `random_box` uses the draws from 1 up to this
 

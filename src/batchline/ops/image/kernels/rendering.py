@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchline.core.jit import Bytes, Floats, Ints, helper
-from batchline.ops.image.kernels.common import InPlans, Table, View, typed_kernel
+from batchline.ops.image.kernels.common import Decorator, InPlans, Table, View, typed_kernel
 from batchline.ops.image.kernels.resampling import is_padded, resized
 from batchline.ops.image.kernels.simd import (
     LANES,
@@ -21,6 +21,10 @@ from batchline.ops.image.kernels.simd import (
 from batchline.ops.image.plan import CONSTANT, EDGE, SYMMETRIC
 
 PREFETCH_IMAGES = 4
+
+# These allocate nothing, so they can do without Numba's reference counts, which are atomic and slow.
+uncounted: Decorator = helper(_nrt=False)
+inlined: Decorator = helper(_nrt=False, forceinline=True)
 
 
 @helper
@@ -42,7 +46,7 @@ def _run(axis: Any, index: int, mode: int) -> tuple[int, int, int]:
     return (ahead if ahead < count else count), axis.low + position, step
 
 
-@helper(_nrt=False, forceinline=True)
+@inlined
 def _copy_vectors(
     step: int, old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
 ) -> None:
@@ -73,7 +77,7 @@ def _copy_vectors(
                 store(target.address + y * target.down + x * 3 * size, interleave(red, green, blue))
 
 
-@helper(_nrt=False)
+@uncounted
 def _copy_numbers(
     old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
 ) -> None:
@@ -86,7 +90,7 @@ def _copy_numbers(
                 store(write + x * target.across, normalize(new, peek(old, read + x * source.across), offset, scale))
 
 
-@helper(_nrt=False)
+@uncounted
 def _copy(
     old: Any, new: Any, source: View, target: View, height: int, width: int, offsets: Floats, scales: Floats
 ) -> None:
@@ -115,7 +119,7 @@ def _copy(
         _copy_vectors(source.across, *job)
 
 
-@helper(_nrt=False)
+@uncounted
 def _draw(
     old: Any,
     new: Any,
