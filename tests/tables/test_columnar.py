@@ -1,7 +1,9 @@
+import contextlib
 import datetime
 import decimal
 import hashlib
 import pickle
+import struct
 import subprocess
 import sys
 
@@ -200,6 +202,32 @@ def test_page_checksums_are_verified(tmp_path, compression):
     data[1000] ^= 1
     with pytest.raises(bl.Error, match=r"rows\.parquet is damaged.*checksum"):
         bl.open(put(path, data))[0]
+
+
+def test_no_change_to_a_parquet_footer_aborts_the_process(tmp_path):
+    path = tmp_path / "rows.parquet"
+    pq.write_table(
+        pa.table({"b": [b"x" * 600]}),
+        path,
+        compression="none",
+        use_dictionary=False,
+        store_schema=False,
+        write_statistics=False,
+    )
+    whole = path.read_bytes()
+    for place in range(len(whole) - 8 - pq.read_metadata(path).serialized_size, len(whole)):
+        data = bytearray(whole)
+        data[place] ^= 2
+        with contextlib.suppress(bl.Error):
+            assert all(len(column[:]) == 1 for column in bl.open(put(path, data)).columns.values())
+
+
+def test_a_negative_length_in_an_arrow_batch_is_an_error(tmp_path):
+    path = tmp_path / "rows.arrow"
+    WRITERS["stream"](pictures_table(range(3)), str(path))
+    node, negative = struct.pack("<qq", 3, 3), struct.pack("<qq", -3, 3)  # the length and nulls of img.path
+    with pytest.raises(bl.Error, match="disagrees with its columns"):
+        bl.open(put(path, path.read_bytes().replace(node, negative)))
 
 
 def test_cut_or_changed_files_give_an_error_or_data(save):

@@ -58,8 +58,7 @@ class ParquetShard(Shard):
             ]
             for group in range(metadata.num_row_groups):
                 rows = metadata.row_group(group)
-                size = sum(rows.column(number).total_uncompressed_size for number in columns)
-                step = min(max(1, rows.num_rows * BATCH_BYTES // max(size, 1)), MOST_BATCH_ROWS)
+                step = min(max(1, rows.num_rows * BATCH_BYTES // max(rows.total_byte_size, 1)), MOST_BATCH_ROWS)
                 for batch in reader.reader.iter_batches(step, [group], columns, use_threads=False):
                     yield member(batch, path)
 
@@ -70,8 +69,7 @@ class ParquetShard(Shard):
         for number, column in enumerate(metadata.schema):
             is_string = column.physical_type == "BYTE_ARRAY" and column.converted_type in ("NONE", "UTF8")
             if column.path == ".".join(leaf.path) and is_string and not column.max_repetition_level:
-                chunks = [metadata.row_group(group).column(number) for group in range(metadata.num_row_groups)]
-                return locate(self.file, chunks, has_levels=column.max_definition_level > 0)
+                return locate(self.file, self.footer(), number, has_levels=column.max_definition_level > 0)
         return None
 
     def mentions(self, name: str) -> bool:

@@ -13,7 +13,8 @@ RECORD_BATCH = 3
 # Field numbers from Message.fbs and File.fbs.
 HEADER_TYPE, HEADER, BODY_LENGTH = 1, 2, 3
 ROWS, NODES, COMPRESSION = 0, 1, 3
-RECORD_BLOCKS, BLOCK_BYTES = 3, 24
+RECORD_BLOCKS = 3
+NODE_BYTES, BLOCK_BYTES = 16, 24
 
 
 class Message(NamedTuple):
@@ -89,7 +90,8 @@ def message_at(file: File, offset: int) -> Message | None:
         return Message(offset, body, end, None, False)
     batch = _Table(message.data, message.place(HEADER))
     rows = batch.scalar(ROWS, "q")
-    if rows < 0 or rows != next(batch.firsts(NODES, 16), rows):
+    lengths = list(batch.firsts(NODES, NODE_BYTES)) or [rows]
+    if rows != lengths[0] or min(lengths) < 0:  # a negative one makes pyarrow abort the process
         raise ValueError(f"the batch at byte {offset:,} disagrees with its columns on the number of rows")
     return Message(offset, body, end, rows, bool(batch.place(COMPRESSION)))
 

@@ -88,7 +88,7 @@ class Arrays(Column):
         buffer, starts = self.store.read(rows, entries)
         if field.is_dense and (sizes >= 0).all():
             flat = gather(buffer, starts, self.fixed_items * field.dtype.itemsize)
-            return flat.view(field.dtype).reshape(len(rows), *self.store.leaf.shape)  # type: ignore[arg-type]
+            return flat.view(field.dtype).reshape(len(rows), *self.store.leaf.shape)
         arrays = [
             np.array(self.fill) if size < 0 else buffer[start : start + size].copy().view(field.dtype).reshape(shape)
             for start, size, shape in zip(starts.tolist(), sizes.tolist(), self._shapes(entries).tolist(), strict=True)

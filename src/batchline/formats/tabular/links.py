@@ -176,10 +176,10 @@ def tidy(path: str) -> str:
     return posixpath.normpath(path.replace("\\", "/"))
 
 
-def template_parts(template: object) -> list[tuple[str, str | None, str]]:
+def template_parts(template: str) -> list[tuple[str, str | None, str]]:
     """Each run of plain text, with the column and the format that follow it."""
     try:
-        parts = [(literal, name, spec or "") for literal, name, spec, _ in string.Formatter().parse(template)]  # type: ignore[arg-type]
+        parts = [(literal, name, spec or "") for literal, name, spec, _ in string.Formatter().parse(template)]
     except (ValueError, TypeError):
         parts = []
     if not any(name for _, name, _ in parts):

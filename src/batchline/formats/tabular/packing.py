@@ -1,6 +1,7 @@
 """From an Arrow array to flat bytes and an index. It reads buffers itself, as `to_numpy` would import pandas."""
 
 import json
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ Flags = NDArray[np.bool_]
 
 class Packed(NamedTuple):
     data: NDArray[np.uint8]
-    index: Index  # with offsets into `data`
+    entries: Index  # with offsets into `data`
 
 
 def own_buffer(text: str) -> Any:
@@ -97,7 +98,7 @@ def _pack_numbers(array: Any, leaf: Leaf) -> Packed:
         if array.null_count:
             missing |= _any_within(_nulls(array)[bounds[0] : bounds[-1]], bounds)
     if not varying:
-        misshapen |= np.diff(bounds) != np.prod(leaf.shape)
+        misshapen |= np.diff(bounds) != math.prod(size or 0 for size in leaf.shape)
     values = numbers(array, leaf.dtype)[bounds[0] : bounds[-1]]
     offsets = (bounds - bounds[0]) * values.itemsize
     sizes = np.select([missing, misshapen], [MISSING, MISSHAPEN], np.diff(offsets))
@@ -141,7 +142,7 @@ def _nulls(array: Any) -> Flags:
 
 def _any_within(flags: Flags, bounds: NDArray[np.int64]) -> Flags:
     """For each row, whether one of its items is flagged. `flags` begins at the first row's."""
-    return np.diff(np.flatnonzero(flags).searchsorted(bounds - bounds[0])) > 0
+    return np.asarray(np.diff(np.flatnonzero(flags).searchsorted(bounds - bounds[0])), bool)
 
 
 def _bits(buffer: Any, array: Any) -> Flags:

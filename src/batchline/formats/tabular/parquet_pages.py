@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,30 +17,43 @@ HEADER_BYTES = 1 << 14
 BLOCK_BYTES = 1 << 19
 
 # Field ids and values from parquet.thrift.
+ROW_GROUPS, CHUNKS, CHUNK_METADATA = 4, 1, 3
+CODEC, CHUNK_COUNT, CHUNK_SIZE, PAGES_OFFSET, DICTIONARY_OFFSET = 4, 5, 7, 9, 11
 STORED_SIZE, CRC, PAGE_V1, PAGE_V2 = 3, 4, 5, 8
 COUNT, V1_ENCODING, V1_LEVEL_ENCODING, V2_ENCODING, V2_LEVEL_SIZES = 1, 2, 3, 4, (5, 6)
-PLAIN, RLE = 0, 3
+UNCOMPRESSED, PLAIN, RLE = 0, 0, 3
 
 
 class _NotPlainError(Exception):
     """The values need decoding, or some are null."""
 
 
-def locate(file: File, chunks: list[Any], has_levels: bool) -> Index | None:
-    """The offset and size of every value in a column's chunks. Page checksums are verified on the way."""
-    if any(chunk.compression != "UNCOMPRESSED" or chunk.has_dictionary_page for chunk in chunks):
+def locate(file: File, footer: bytes, column: int, has_levels: bool) -> Index | None:
+    """The offset and size of every value of a column. Page checksums are verified on the way."""
+    # Asked for a damaged chunk's metadata, pyarrow aborts the process.
+    chunks = [_chunk(group, column) for group in read_struct(footer)[0][ROW_GROUPS]]
+    if any(chunk[CODEC] != UNCOMPRESSED or chunk.get(DICTIONARY_OFFSET) for chunk in chunks):
         return None
-    if sum(chunk.total_compressed_size - LARGE_VALUE_BYTES * chunk.num_values for chunk in chunks) <= 0:
+    if sum(chunk[CHUNK_SIZE] - LARGE_VALUE_BYTES * chunk[CHUNK_COUNT] for chunk in chunks) <= 0:
         return None
     spans: list[int] = []
     with file.opened() as handle:
+        pages = _Pages(file, handle, has_levels)
         try:
             for chunk in chunks:
-                start, row = chunk.data_page_offset, len(spans) // 2
-                spans += _Pages(file, handle, has_levels).values(start, start + chunk.total_compressed_size, row)
+                if chunk[CHUNK_COUNT]:
+                    spans += pages.values(chunk[PAGES_OFFSET], chunk[PAGES_OFFSET] + chunk[CHUNK_SIZE], len(spans) // 2)
         except _NotPlainError:
             return None
     return np.array(spans, np.int64).reshape(-1, 2)
+
+
+def _chunk(group: Any, column: int) -> dict[int, Any]:
+    with suppress(TypeError, LookupError):
+        chunk: dict[int, Any] = group[CHUNKS][column][CHUNK_METADATA]
+        if all(isinstance(chunk[number], int) for number in (CODEC, CHUNK_COUNT, CHUNK_SIZE, PAGES_OFFSET)):
+            return chunk
+    raise ValueError("its footer does not say where a column lies")
 
 
 class _Pages:
@@ -73,7 +87,7 @@ class _Pages:
             case dict(page), None if page.get(V1_ENCODING) == PLAIN and page.get(V1_LEVEL_ENCODING) == RLE:
                 sizes = [4 + self._length_at(start)] if self.has_levels else []
             case None, dict(page) if page.get(V2_ENCODING) == PLAIN:
-                sizes = [page.get(number) for number in V2_LEVEL_SIZES]
+                sizes = [page.get(number, -1) for number in V2_LEVEL_SIZES]
             case _:
                 raise _NotPlainError
         if not all(isinstance(number, int) and number >= 0 for number in (page.get(COUNT), *sizes)):

@@ -65,7 +65,8 @@ def _options(columns: list[str], schema: Any) -> dict[str, Any]:
 
 def _row_groups(batches: Iterator[Any], limit: int) -> Iterator[Any]:
     """Tables of about `limit` bytes."""
-    waiting, size = [], 0
+    waiting: list[Any] = []
+    size = 0
     for batch in batches:
         step = max(1, len(batch) * limit // max(1, batch.nbytes))
         for part in (batch[start : start + step] for start in range(0, len(batch), step)):

@@ -87,7 +87,7 @@ class InMemory:
 
     def __init__(self, table: Table, leaf: Leaf) -> None:
         self.table, self.leaf, self.loading = table, leaf, Loading(table, f"Reading {leaf.name}")
-        self.array: NDArray[Any] = np.empty((len(table), *leaf.shape), leaf.dtype)  # type: ignore[arg-type]
+        self.array: NDArray[Any] = np.empty((len(table), *leaf.shape), leaf.dtype)  # type: ignore[type-var]
         self.faults = np.zeros(len(table), np.int8)  # MISSING, MISSHAPEN or 0
         self.has_faults = False
 
@@ -161,9 +161,9 @@ class _Copy(CachedFile):
             for data, index in self._parts():
                 index[:, 0] += out.tell()
                 indexes.append(index)
-                out.write(data)
+                out.write(data.data)
             _check_count(self.shard, sum(map(len, indexes)), self.count)
-            out.writelines(indexes)
+            out.writelines(index.tobytes() for index in indexes)
 
     def _parts(self) -> Iterator[tuple[NDArray[np.uint8], Index]]:
         from batchline.formats.tabular.packing import pack
