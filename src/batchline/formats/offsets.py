@@ -19,7 +19,7 @@ from batchline.storage.scanning import Advance
 
 T = TypeVar("T")
 
-VERSION = 1  # of what the formats keep in their indexes
+VERSION = 2  # of what the formats keep in their indexes
 
 
 def load(

@@ -60,7 +60,7 @@ def open(source: Source, *, parse: bool = True) -> Dataset:
     blobs = Payloads(files, index, {"image": "picture", "audio": "sound"}.get(kind))
     fields: dict[str, Column] = {DATA: payloads.decoded(blobs, kind)}
     if "labels" in index:
-        fields[LABEL] = Labels(blobs, index, notes["has_vectors"])
+        fields[LABEL] = Labels(blobs, index, notes["is_class"], tuple(notes["shape"]))
     payloads.check_fill_names(source.fill, fields)
     return Dataset({name: fields[name] for name in fields if exported is None or name in exported}, ids=Ids(blobs))
 
@@ -85,10 +85,21 @@ def _index(
     index: Arrays = {name: offsets.narrow(values[is_row]) for name, values in by_record.items()}
     index["counts"] = np.array([mask.sum() for mask in masks])
     index["numbers"] = offsets.joined([np.flatnonzero(mask) for mask in masks])
+    notes: dict[str, object] = {
+        "kind": payloads.kind_by_content(Payloads(files, index), np.flatnonzero(index["sizes"]))
+    }
     if has_headers:
         counts = pack.label_counts
         kept = (np.minimum(counts, 1) if is_faces else counts)[is_row]  # the identity leads a face's label
         index["labels"] = pack.labels[survey.runs((counts.cumsum() - counts)[is_row], kept)]
-        index["label_counts"] = offsets.narrow(kept)
-    kind = payloads.kind_by_content(Payloads(files, index), np.flatnonzero(index["sizes"]))
-    return index | {"notes": offsets.pack({"kind": kind, "has_vectors": not is_faces and bool((pack.flags > 0).any())})}
+        index["label_starts"], index["label_counts"] = offsets.narrow(kept.cumsum() - kept), offsets.narrow(kept)
+        notes |= _label_notes(index["labels"], kept, is_vector=not is_faces and bool((pack.flags > 0).any()))
+    return index | {"notes": offsets.pack(notes)}
+
+
+def _label_notes(labels: NDArray[np.float32], counts: NDArray[np.int64], is_vector: bool) -> dict[str, object]:
+    """Lone whole numbers are classes. All other labels stay float32."""
+    if is_vector:
+        width, *others = np.unique(counts[counts > 0]).tolist()
+        return {"is_class": False, "shape": [None if others else width]}
+    return {"is_class": bool((np.abs(labels) < 2**62).all() and (labels == labels.round()).all()), "shape": []}

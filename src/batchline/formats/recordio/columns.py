@@ -7,7 +7,7 @@ import numpy as np
 
 from batchline.core.column import Column
 from batchline.core.errors import RecordError
-from batchline.core.field import TEXT, Field, class_field
+from batchline.core.field import TEXT, Field, Shape, class_field
 from batchline.core.rows import Keys, Rows, Values
 from batchline.formats import offsets
 from batchline.formats.payloads import fixed_bytes
@@ -57,19 +57,10 @@ class Payloads(RangeBlobs):
 
 
 class Labels(Column):
-    """Lone whole numbers are classes. All other labels stay float32."""
-
-    def __init__(self, payloads: Payloads, index: Arrays, is_vector: bool) -> None:
-        self.payloads, self.values, self.counts = payloads, index["labels"], index["label_counts"]
-        present = self.counts[self.counts > 0]
-        width = int(present[0]) if len(present) and (present == present[0]).all() else None
-        self.starts = offsets.narrow(self.counts.cumsum(dtype=np.int64) - self.counts)
-        if is_vector:
-            self.field = Field("array", np.dtype(np.float32), (width,))
-        elif (np.abs(self.values) < 2**62).all() and (self.values == self.values.round()).all():
-            self.field = class_field()
-        else:
-            self.field = Field("array", np.dtype(np.float32))
+    def __init__(self, payloads: Payloads, index: Arrays, is_class: bool, shape: Shape) -> None:
+        self.payloads, self.values = payloads, index["labels"]
+        self.starts, self.counts = index["label_starts"], index["label_counts"]
+        self.field = class_field() if is_class else Field("array", np.dtype(np.float32), shape)
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -78,7 +78,8 @@ def _described(window: Window, offset: int, records: NDArray[np.int64]) -> Pack:
 
 def runs(starts: Rows, counts: Rows) -> Rows:
     """The positions of `counts[i]` values from each `starts[i]` on."""
-    return np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(int(counts.sum()))
+    shifts: Rows = np.repeat(starts - counts.cumsum() + counts, counts)
+    return shifts + np.arange(len(shifts), dtype=np.int64)
 
 
 def checked_keys(file: File, pack: Pack, listing: File) -> Rows:
