@@ -262,3 +262,10 @@ def test_the_programs_own_use_of_pillow_is_unchanged(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(Image.DecompressionBombError):
         by_pillow(data)
+
+
+@pytest.mark.parametrize("orientation", range(5, 9))
+def test_large_photos_come_upright_through_the_kernel(orientation):
+    importlib.import_module("batchline.codecs.image_kernel")
+    data = saved(picture(270, 333), "JPEG", orientation)
+    np.testing.assert_array_equal(decoded(data), by_pillow(data))

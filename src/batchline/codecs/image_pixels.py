@@ -1,6 +1,7 @@
 """What all image decoders share: their interface, their failures and EXIF orientation."""
 
 import struct
+import sys
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ Box = tuple[int, int, int, int]  # top, left, bottom, right; the last two lie ju
 MAX_PIXELS = 1 << 28
 CHANNELS = {"rgb": (3,), "gray": (), "rgba": (4,)}  # the end of the shape in each mode but "native"
 ORIENTATION_TAG = 0x0112
-TRANSPOSED_COLUMNS = 64  # at a time, so that the rows they come from stay in the processor's cache
+KERNEL_PIXELS = 1 << 16
 
 
 class Region(NamedTuple):
@@ -61,14 +62,19 @@ class Orientation(NamedTuple):
         return (stored[1], stored[0]) if self.transposes else stored
 
     def upright(self, pixels: Pixels) -> Pixels:
+        """`pixels` is contiguous, and so is the result."""
         if not any(self):
             return pixels
         items = _as_items(pixels)[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1]
         items = items.T if self.transposes else items
         out = buffers.empty((*items.shape, *pixels.shape[2:]), pixels.dtype)
-        out_items, strip = _as_items(out), TRANSPOSED_COLUMNS if self.transposes else items.shape[1]
-        for start in range(0, items.shape[1], strip):
-            out_items[:, start : start + strip] = items[:, start : start + strip]
+        if self.transposes and items.itemsize == 3 and items.size >= KERNEL_PIXELS and "numba" in sys.modules:
+            from batchline.codecs.image_kernel import gather_rgb
+
+            first, (down, across) = items.ctypes.data - pixels.ctypes.data, items.strides
+            gather_rgb(pixels.ravel(), first, down, across, items.shape[1], out.ravel())
+        else:
+            _as_items(out)[:] = items
         return out
 
     def stored_box(self, upright: Box, stored: Size) -> Box:
