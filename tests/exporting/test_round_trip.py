@@ -206,6 +206,22 @@ def test_shards_keep_the_order(to, tmp_path):
     assert_same(bl.open(out), ds)
 
 
+def test_a_folder_that_lacks_its_last_shard_is_refused(tmp_path):
+    out = bl.export(labelled(pixels(3), ["a", "b"]), tmp_path / "out", "tfrecord", shard_size=1)
+    max(out.glob("*.tfrecord")).unlink()
+    with pytest.raises(bl.Error, match="incomplete"):
+        bl.open(out)
+    assert len(bl.open(out / "*.tfrecord")) == 2
+
+
+@pytest.mark.parametrize("to", ["png", "idx", "tfrecord"])
+@pytest.mark.parametrize("names", [["fold1", "fold2"], ["train", "train_small"], ["test", "a", "b"]])
+def test_splits_of_any_name_stay_apart(names, to, tmp_path):
+    bl.export({name: labelled(pixels(n + 1), ["a", "b"]) for n, name in enumerate(names)}, tmp_path / "out", to)
+    assert bl.splits(tmp_path / "out") == names
+    assert [len(bl.open(tmp_path / "out", split=name)) for name in names] == [1, 2, 3][: len(names)]
+
+
 def test_files_of_unlike_exports_do_not_mix(tmp_path):
     outs = [bl.export(labelled(pixels(3), list(names)), tmp_path / names, "tfrecord") for names in ("abc", "cba")]
     with pytest.raises(bl.Error, match=r"bl\.concat"):

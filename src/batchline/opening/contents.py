@@ -57,6 +57,7 @@ class Contents:
         self.metadata: list[Found] = []
         self.data: list[Found] = []
         self.rest: list[Found] = []  # looked at, and no data
+        self.exports: set[str] = set()  # the folders that an export wrote
         self.left_out: Counter[str] = Counter()
         self.trees = dict.fromkeys(item.tree for item in listing.items)
         self.title = posixpath.basename(listing.items[0].tree.name)  # of the folder or archive that holds it all
@@ -78,7 +79,9 @@ class Contents:
             for name in by_kind.pop(None, ()):
                 if name == description.UNFINISHED:
                     raise description.unfinished(posixpath.join(tree.name, parent))
-                if name != description.NAME:
+                if name == description.NAME:
+                    self.exports.add(parent)
+                else:
                     self.waiting.append(Stored(tree, parent + name, rank, is_named, depth))
             self.media += [folder.group(tree, parent, kind, own) for kind, own in by_kind.items() if kind]
 

@@ -55,7 +55,8 @@ def _data_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     assert format is not None
     suspects = _suspects(contents)
     contents.left_out["other"] += len(contents.rest) - len(suspects)
-    splits = _splits_by_name([found.stored for found in contents.data + suspects])
+    stored, exported = [found.stored for found in contents.data + suspects], _exported_splits(contents)
+    splits = _splits_by_name(stored) | {each.path: exported[each.folder] for each in stored if each.folder in exported}
     parts: Parts = {}
     for found in contents.data:
         for split in _inner_splits(format, found, options) or [splits[found.stored.path]]:
@@ -65,6 +66,15 @@ def _data_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
         for part in [parts.setdefault(split, Part(format))] if split else parts.values():
             part.suspects.append(found)
     return parts
+
+
+def _exported_splits(contents: Contents) -> dict[str, str]:
+    """Exported folders that lie side by side are splits, whatever their names."""
+    own = {folder: posixpath.split(folder.rstrip("/")) for folder in contents.exports if folder}
+    if len(own) < 2 or len({parent for parent, _ in own.values()}) > 1:
+        return {}
+    is_distinct = len({canonical(name) for _, name in own.values()}) == len(own)
+    return {folder: canonical(name) if is_distinct else name for folder, (_, name) in own.items()}
 
 
 def _splits_by_name(files: list[Stored]) -> dict[str, str | None]:
@@ -119,6 +129,7 @@ def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     contents.left_out["other"] += len(contents.metadata) - len(tables)
     media = [group for group in contents.media if not group.folder.startswith(tuple(tables))]
     places = names.folder_places({group.folder: True for group in media} | dict.fromkeys(tables, False))
+    places |= {folder: names.Place(split, None) for folder, split in _exported_splits(contents).items()}
     described = {places[folder].split for folder in tables}
     is_in_classes = None in described and (len(tables) > 1 or bool(media)) and contents.listing.is_whole
     if is_in_classes or described & {places[group.folder].split for group in media}:

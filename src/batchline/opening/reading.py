@@ -82,6 +82,8 @@ def check_whole(part: Part, name: str) -> None:
             f"{name} is incomplete: it lacks {missing}. Download that too, or open the shards that are there "
             "with a glob."
         )
+    if files:
+        description.check_complete(Source(files, beside=Neighbours(part.data).file))
     seen: dict[str, File] = {}
     for file in files if part.format in SINGLE_DATASET_FORMATS else ():
         other = seen.setdefault(posixpath.basename(file.path).removesuffix(".bin"), file)
