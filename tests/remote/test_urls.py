@@ -142,6 +142,19 @@ print(sum(int(batch["image"].sum()) for batch in loader))
         bl.open(shards)[0]
 
 
+def test_a_forked_worker_fetches_for_itself(shards):
+    script = f"""
+import os, batchline as bl
+ds = bl.open({shards!r})
+ds[0]
+if not os.fork():
+    print(ds[25]["image"].sum(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script], timeout=60)) == picture(25).sum()
+
+
 def all_that_is_kept(ds, folder, caplog):
     loader = bl.Loader(ds, 7)
     next(iter(loader))
