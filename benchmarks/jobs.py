@@ -75,8 +75,8 @@ JOBS = {
         Row("`pairs`", ours("pairs"), mlx("pairs"), 1.6, headline="Faces with voices"),
     ]),
     "mel": Job("recordings", [
-        Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2, headline="WAV to log-mel"),
-        Row("WAV to log-mel", ours("log_mel"), torch("librosa", "librosa_log_mel"), 2),
+        Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2),
+        Row("WAV to log-mel", ours("log_mel"), torch("librosa", "librosa_log_mel"), 2, headline="WAV to log-mel"),
     ]),
     "examples": Job("small_examples", [
         Row("1M small TFRecord Examples", ours("small_examples"), tf("small_examples"), 2, headline="Small TFRecords"),

@@ -77,9 +77,9 @@ def rewrite_table(page: Path, table: str) -> None:
 def chart(results: list[Result]) -> str:
     """Bars of batchline's rate over the peer's, on a white card that reads on light and dark pages."""
     shown = [result for result in results if result.row.headline]
-    width, left, top, step = 760, 210, 52, 52
+    width, left, top, step = 780, 225, 52, 52
     scale = 330 / max(1, *(result.ratio for result in shown))
-    parts = [_text(20, 30, "Samples a second, against the fastest other loaders", size=16, bold=True)]
+    parts = [_text(20, 30, "Samples a second, beside other loaders", size=16, bold=True)]
     for number, result in enumerate(shown):
         y = top + number * step
         parts.append(_text(20, y + 21, result.row.headline))

@@ -59,6 +59,12 @@ def test_a_loader_refuses_mixed_clips(mixed, batch_size):
             list(bl.Loader(mixed.map(audio=ops), batch_size))
 
 
+def test_rates_that_a_step_has_lost_cannot_be_guessed(mixed):
+    for ds in mixed.cache(), mixed.map(audio=lambda clip: clip), mixed.map(lambda sample: sample):
+        with pytest.raises(bl.Error, match="Resample first"):
+            ds.map(audio=bl.Resample(16000, source_rate=44100))
+
+
 def test_rates_are_kept_apart_behind_concat_and_pair(tmp_path):
     usual, odd = (tone(8000, 0.25), 8000), (tone(44100, 0.25), 44100)
     clean = folder_of(tmp_path / "clean", [usual] * 4)

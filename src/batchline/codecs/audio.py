@@ -27,9 +27,8 @@ from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
 
-__all__ = ["AUDIO_SUFFIXES", "EncodedAudio", "audio_suffix", "encode_wav", "is_audio", "read_clips", "read_headers"]
+__all__ = ["EncodedAudio", "audio_suffix", "encode_wav", "is_audio", "read_clips", "read_headers"]
 
-AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3")
 HEAD_BYTES = 1024
 PROBED_ROWS = 4
 UNREADABLE = 0, 0, 0

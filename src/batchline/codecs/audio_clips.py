@@ -96,6 +96,9 @@ def check_waveform(column: Column) -> None:
         raise Error("it takes (frames, channels), and these look like (channels, frames). Transpose them first.")
     if field.dtype.kind != "f":
         raise Error("it takes floats in [-1, 1]. Scale integer samples first, as in lambda x: x / np.float32(32768).")
+    mixed = (part for part in column.walk() if part.field.rate is None and states_rates(part))
+    if field.kind == "audio" and not states_rates(column) and next(mixed, None) is not None:
+        raise Error("its clips have several sample rates, which a callable or cache() loses. Put bl.Resample first.")
 
 
 def states_rates(column: Column) -> bool:

@@ -22,7 +22,7 @@ def cut_frames(samples: Floats, start: int, hop: int, pad_mode: int, window: Flo
                 target[k] = _padded(samples, first + k, pad_mode) * window[k]
 
 
-@helper(inline="always")
+@helper
 def _padded(samples: Floats, index: int, mode: int) -> np.float32:
     last = len(samples) - 1
     if not 0 <= index <= last:
