@@ -13,7 +13,8 @@ from PIL import Image, ImageFile
 
 import batchline as bl
 from batchline.codecs import png
-from batchline.codecs.image import IMAGE_SUFFIXES, encode_image, encode_images, image_suffix, is_image
+from batchline.codecs.image import encode_image, encode_images, image_suffix, is_image
+from batchline.codecs.suffixes import IMAGE_SUFFIXES
 
 FORMATS = {
     "JPEG": ".jpg",

@@ -19,14 +19,10 @@ from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
 
-__all__ = ["IMAGE_SUFFIXES", "MODES", "EncodedImages", "encode_image", "encode_images", "image_suffix", "is_image"]
+__all__ = ["MODES", "EncodedImages", "encode_image", "encode_images", "image_suffix", "is_image"]
 
 MODES = ("rgb", "gray", "rgba", "native")
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif"}
-    | {".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
-)
 # Each group is named for the usual suffix of its format.
 _SIGNATURES = re.compile(
     rb"""(?P<jpg>\xff\xd8\xff) | (?P<png>\x89PNG\r\n\x1a\n) | (?P<webp>RIFF....WEBP) | (?P<gif>GIF8[79]a)

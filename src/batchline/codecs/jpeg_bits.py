@@ -23,16 +23,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 WRITER = np.dtype([("size", "i8"), ("pending", "i8"), ("pending_count", "i8")])
 COPY_BITS = 56
+# These helpers allocate nothing and have no array expressions, so reference counts and rewrites only cost time.
+_LEAN = {"_nrt": False, "no_rewrites": True}
 _ONES, _HIGH_BITS = Word(0x0101010101010101), Word(0x8080808080808080)
 
 
 def routine(function: F) -> F:
-    """A helper that allocates nothing, and so need not count references to the arrays that it is passed."""
-    return cast(F, helper(function, _nrt=False))
+    return cast(F, helper(function, **_LEAN))
 
 
 def inlined(function: F) -> F:
-    return cast(F, helper(function, _nrt=False, forceinline=True))
+    return cast(F, helper(function, **_LEAN, forceinline=True))
 
 
 def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
