@@ -136,3 +136,11 @@ def test_samples(samples, expected):
     assert (len(fields["label"].classes), len(fields["coarse_label"].classes)) == (100, 20)
     with pytest.raises(bl.Error, match="incomplete"):
         bl.open(samples / "cifar/truncated/cifar-10-binary.tar.gz")
+
+
+def test_one_missing_batch_of_five(tmp_path):
+    for number in (1, 2, 4, 5):
+        (tmp_path / f"data_batch_{number}.bin").write_bytes(b"\1" * 3073)
+    with pytest.raises(bl.Error, match="lacks data_batch_3"):
+        bl.open(tmp_path)
+    assert len(bl.open(tmp_path / "*.bin")) == 4

@@ -135,3 +135,36 @@ def test_samples(samples, expected):
         ds, entries = bl.open(samples / key, split=split), expected[key]["arrays"]
         assert_as_expected(ds["image"], entries[images])
         assert_as_expected(ds["label"][:].astype(entries[labels]["dtype"]), entries[labels])
+
+
+def test_archives_of_one_nameless_array_pair_up_by_their_names(tmp_path):
+    images, labels = pixels(4, 3, 5), np.uint8([3, 1, 2, 0])
+    np.savez_compressed(tmp_path / "kmnist-train-imgs.npz", images)
+    np.savez_compressed(tmp_path / "kmnist-train-labels.npz", labels)
+    assert_holds(bl.open(tmp_path, split="train"), image=images, label=labels)
+
+
+def test_a_file_for_each_field(tmp_path):
+    images, labels = pixels(4, 3, 5), np.uint8([3, 1, 2, 0])
+    np.savez(tmp_path / "one.npz", x=images)
+    np.savez(tmp_path / "two.npz", y=labels.reshape(4, 1, 1, 1))
+    assert_holds(bl.open(tmp_path), image=images, label=labels)
+    (tmp_path / "apart").mkdir()
+    np.save(tmp_path / "images.npy", images)
+    np.save(tmp_path / "apart/labels.npy", labels)
+    assert_holds(bl.open([tmp_path / "images.npy", tmp_path / "apart/labels.npy"]), image=images, label=labels)
+
+
+def test_a_list_joins_files_that_each_hold_one_split(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=[1.0, 2.0], y_train=[1, 2])
+    np.savez(tmp_path / "b.npz", x_test=[3.0], y_test=[3])
+    assert_holds(bl.open([tmp_path / "b.npz", tmp_path / "a.npz"]), x=[3.0, 1.0, 2.0], label=[3, 1, 2])
+
+
+def test_arrays_in_class_folders_are_not_taken_for_shards(tmp_path):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", np.zeros((3, 5)))
+    with pytest.raises(bl.Error, match="If each is one sample"):
+        bl.open(tmp_path)
+    assert len(bl.open(tmp_path / "*/*.npy")) == 6

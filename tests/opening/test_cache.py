@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import zlib
 from types import SimpleNamespace
 
@@ -67,6 +68,23 @@ def test_a_damaged_entry_is_rebuilt(make, damage, part):
     target.write_bytes(damage(target.read_bytes()))
     for ds in (before, bl.open(path)):
         assert ds[1]["data"].tolist() == [2] * 4
+
+
+def change_last_byte(path):
+    """In place, and with its modification time put back."""
+    status = path.stat()
+    time.sleep(0.02)  # past a tick of the file system's clock
+    path.write_bytes(path.read_bytes()[:-1] + b"\x09")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_a_change_shows_even_if_its_time_is_put_back(make):
+    before = bl.open(path := make.file("a.gz", gzip.compress(make.idx(1, 2))))
+    change_last_byte(cache.entries()[0].path)
+    assert before[1]["data"].tolist() == bl.open(path)[1]["data"].tolist() == [2] * 4
+    change_last_byte(path)
+    with pytest.raises(bl.Error, match="damaged"):
+        bl.open(path)
 
 
 def test_the_cache_can_be_deleted_while_in_use(make, cache_folder):

@@ -1,11 +1,14 @@
+import os
 import pickle
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import batchline as bl
 from batchline.formats.labels import numbering
-from batchline.opening import survey
+from batchline.opening import recipe, survey
 from batchline.opening.api import source_paths
 
 
@@ -97,5 +100,25 @@ def test_a_pickle_refuses_changed_data(make, changed):
     else:
         (root / "new").write_bytes((root / changed).read_bytes()[:-1] + b"\3")
         (root / "new").replace(root / changed)
+    with pytest.raises(bl.Error, match="has changed since"):
+        pickle.loads(data)
+
+
+def test_a_pickle_takes_an_identical_copy(make, packing):
+    files = {"images-idx3-ubyte": make.idx_images(2), "labels-idx1-ubyte": make.idx_labels(1, 0)}
+    data = pickle.dumps(bl.open(make.packed(packing, files)))
+    shutil.copytree((make.root / "data").rename(make.root / "old"), make.root / "data", copy_function=shutil.copy)
+    assert labels(pickle.loads(data)) == [1, 0]
+
+
+def test_a_copy_of_large_data_is_taken_only_on_another_machine(make, monkeypatch):
+    monkeypatch.setattr(recipe, "COMPARED_BYTES", 8)
+    data = pickle.dumps(bl.open(path := make.file("a.idx", make.idx(1, 2))))
+    make.file("copy", make.idx(1, 2)).replace(path)
+    with pytest.raises(bl.Error, match="has changed since"):
+        pickle.loads(data)
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(nodename="elsewhere"))
+    assert len(pickle.loads(data)) == 2
+    make.file("copy", make.idx(1, 3)).replace(path)
     with pytest.raises(bl.Error, match="has changed since"):
         pickle.loads(data)

@@ -6,7 +6,7 @@ import pytest
 
 import batchline as bl
 from batchline.codecs.audio import encode_wav
-from batchline.opening.survey import survey
+from batchline.opening.survey import Survey
 from batchline.storage.loose_files import LooseFiles
 from batchline.storage.paths import Paths, pack
 
@@ -20,7 +20,7 @@ def names(ds):
 def test_class_folders(make, packing):
     files = make.pictures("a-b/x.png", "a/10.PNG", "a/2.png", "a/deep/é.1.png", "b/x.png")
     clutter = [".ipynb_checkpoints/x.png", "a/._2.png", "__MACOSX/a/._2.png", ".DS_Store", "a/notes.txt"]
-    found = survey(make.packed(packing, files | dict.fromkeys(clutter, b"junk")))
+    found = Survey(make.packed(packing, files | dict.fromkeys(clutter, b"junk")))
     ds = found.open()
     assert list(ds.ids) == ["a-b/x", "a/10", "a/2", "a/deep/é.1", "b/x"]
     assert names(ds) == ["a-b", "a", "a", "a", "b"]
@@ -52,6 +52,44 @@ def test_splits_share_one_numbering(make, packing):
         assert list(bl.open(source / "val")["label"]) == [1]
 
 
+def test_a_folder_inside_one_of_its_own_name_is_no_class(make):
+    root = make.folder(make.pictures("train/train/a/1.png", "train/train/b/1.png", "test/test/1.png"))
+    assert names(bl.open(root, split="train")) == names(bl.open(root / "train")) == ["a", "b"]
+    assert list(bl.open(root, split="test").fields) == ["image"]
+
+
+@pytest.mark.parametrize("word", ["extra", "test"])
+def test_a_folder_inside_one_class_is_no_split(make, word):
+    root = make.folder(make.pictures("cat/1.png", f"cat/{word}/1.png", "dog/1.png"))
+    assert names(bl.open(root)) == ["cat", "cat", "dog"]
+
+
+def test_pictures_beside_a_lone_split_are_not_dropped(make):
+    root = make.folder(make.pictures(*(f"{n}.png" for n in range(5)), "test/1.png"))
+    assert {split: len(bl.open(root, split=split)) for split in bl.splits(root)} == {"test": 1, "other": 5}
+
+
+def test_a_list_of_pictures_is_one_dataset_whatever_their_splits(make):
+    paths = ["val/dog/1.png", "train/cat/1.png", "val/cat/1.png"]
+    root = make.folder(make.pictures(*paths))
+    ds = bl.open([root / path for path in paths])
+    assert names(ds) == ["dog", "cat", "cat"]
+    assert np.array_equal(np.asarray(ds["image"]), [make.pixels(number) for number in range(3)])
+
+
+def test_a_copy_inside_the_folder_counts_once(make):
+    assert names(bl.open(make.folder(make.pictures("a/1.png", "b/1.png", "data/a/1.png", "data/b/1.png")))) == [
+        "a",
+        "b",
+    ]
+
+
+def test_arrays_beside_class_folders_are_left_out_however_large(make):
+    root = make.folder(make.pictures("a/1.png", "b/1.png"))
+    np.save(root / "features.npy", np.zeros((2, 999)))
+    assert names(bl.open(root)) == ["a", "b"]
+
+
 def test_integer_folders_keep_their_numbers(make):
     ds = bl.open(make.folder(make.pictures("0/a.png", "10/a.png", "2/a.png")))
     assert (list(ds["label"]), names(ds)) == ([0, 10, 2], ["0", "10", "2"])
@@ -67,7 +105,7 @@ def test_lone_files_globs_and_lists(make):
 
 
 def test_strays_beside_class_folders(make):
-    found = survey(make.folder(make.pictures("a/1.png", "b/1.png", "preview.png") | {"labels.csv": b"a,b\n1,2\n" * 99}))
+    found = Survey(make.folder(make.pictures("a/1.png", "b/1.png", "preview.png") | {"labels.csv": b"a,b\n1,2\n" * 99}))
     assert (len(found.open()), found.left_out) == (2, {"other": 2})
     with pytest.raises(bl.Error, match="2 media files outside any class folder"):
         bl.open(make.folder(make.pictures("1.png", "2.png", "thumbs/1.png"), name="flat"))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from batchline.opening.survey import survey
+from batchline.opening.survey import Survey
 
 PACKERS = {"gzip": gzip.compress, "zlib": zlib.compress, "xz": lzma.compress, "bz2": bz2.compress}
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
@@ -44,7 +44,7 @@ def test_brace_ranges(make):
 
 
 def test_names_with_glob_characters_are_meant_literally(make):
-    root = make.folder({"a[1].idx": make.idx(1)}, name="set [2]")
+    root = make.folder({"a[1].idx": make.idx(1)}, name="set [2] {a,b}")
     assert numbers(bl.open(root / "a[1].idx")) == numbers(bl.open(root / "*.idx")) == [1]
 
 
@@ -77,12 +77,26 @@ def test_a_lone_file_finds_a_compressed_sibling(make):
     assert np.asarray(bl.open(root / "t10k-images-idx3-ubyte")["label"]).tolist() == [7, 2]
 
 
+def test_a_file_in_a_folder_of_its_own_name_finds_its_labels(make):
+    root = make.folder({f"{name}/{name}": data for name, data in mnist(make).items()})
+    assert list(bl.open(root / "t10k-images-idx3-ubyte/t10k-images-idx3-ubyte")["label"]) == [7, 2]
+
+
+def test_a_sheet_or_an_export_does_not_hide_the_data_beside_it(make):
+    root = make.folder({"images-idx3-ubyte": make.idx_images(17)})
+    bl.show(bl.open(root), root / "sheet.png")
+    assert len(bl.open(root)) == 17
+    (root / "sheet.png").unlink()
+    bl.export(bl.open(root)[:2], root / "out", to="png")
+    assert (len(bl.open(root)), len(bl.open(root / "out"))) == (17, 2)
+
+
 def test_twins_count_once(make):
     renamed = {name.replace("-idx", ".idx"): data for name, data in mnist(make).items()}
     nested = {f"{name}/{name}": data for name, data in mnist(make).items()}
     root = make.folder(renamed | nested | mnist(make, gzip.compress, ".gz"))
     assert len(bl.open(root, split="train")) == 3
-    assert survey(root).left_out == {"twins": 8}
+    assert Survey(root).left_out == {"twins": 8}
 
 
 @pytest.mark.parametrize("kind", ["data", "media", "table"])
@@ -133,7 +147,7 @@ def test_missing_and_unfinished_shards(make):
 
 def test_documents_and_previews_are_left_out_and_counted(make):
     extras = {"README.md": b"# Data\n", "index.html": PAGE, "_SUCCESS": b"", ".DS_Store": b"x", "look.png": make.png()}
-    found = survey(make.folder({"rows.idx": make.idx(*range(99))} | extras))
+    found = Survey(make.folder({"rows.idx": make.idx(*range(99))} | extras))
     assert (len(found.open()), found.left_out) == (99, {"other": 4, "hidden": 1})
 
 

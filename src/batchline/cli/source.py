@@ -54,7 +54,7 @@ class Source:
 
     @functools.cached_property
     def survey(self) -> "Survey":
-        from batchline.opening.survey import survey
+        from batchline.opening.survey import Survey
 
         options = {
             name: getattr(self, name) for name in ("layout", "header_bytes", "footer_bytes", "hop_bytes", "tail")
@@ -63,7 +63,7 @@ class Source:
         options["fill"] = _pairs("--fill", self.fill, _literal) or None
         given = {name: value for name, value in options.items() if value is not None}
         source = self.paths[0] if len(self.paths) == 1 else self.paths
-        return survey(source, format=self.format, **given | _pairs("--option", self.option, _literal))
+        return Survey(source, format=self.format, **given | _pairs("--option", self.option, _literal))
 
     def split_names(self) -> list[str | None]:
         from batchline.formats.split_names import canonical

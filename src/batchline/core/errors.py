@@ -1,6 +1,5 @@
 """The errors that users see."""
 
-import difflib
 import importlib
 from collections.abc import Iterable
 from numbers import Integral
@@ -31,6 +30,8 @@ class UnknownNameError(Error, KeyError):
 def unknown_name(what: str, name: object, known: Iterable[str]) -> UnknownNameError:
     """Build the error for a mistyped field, split, format or option, listing the known ones."""
     names = list(known)
+    import difflib
+
     close = difflib.get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return UnknownNameError(f"Unknown {what} {name!r}; the known ones are {listed(names) or 'none'}.{hint}")

@@ -13,8 +13,6 @@ def read_names(file: File | None, most: int) -> list[str] | None:
         raise not_names(file, "it is not UTF-8 text") from error
     if any(name.startswith("<<<<<<<") for name in names):
         raise not_names(file, "it holds the markers of a merge conflict")
-    if any(name.lower().startswith(("<!doctype", "<html", "version https://git-lfs")) for name in names[:1]):
-        raise not_names(file, "it is a web page or a Git LFS pointer")
     if not 0 < len(names) <= most or len(set(names)) < len(names):
         raise not_names(file, f"it has {len(names):,} lines, where {most} different ones are expected")
     return names

@@ -1,24 +1,22 @@
 """Image and audio files, one a row, labelled by the folder that they lie in."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from batchline.codecs.audio import AUDIO_SUFFIXES, EncodedAudio, is_audio
-from batchline.codecs.image import IMAGE_SUFFIXES, EncodedImages, is_image
+from batchline.codecs.suffixes import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from batchline.core.column import Column
 from batchline.core.errors import Error, unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.views import Concat
 from batchline.formats.labels import class_column
-from batchline.storage.blobs import Blobs
 from batchline.storage.paths import PathIds, Paths, pack, without_extension
 from batchline.storage.trees import Tree
 
 HEAD_BYTES = 64
-_COLUMNS: dict[str, Callable[[Blobs], Column]] = {"image": EncodedImages, "audio": EncodedAudio}
+MEDIA = ("image", "audio")
 _KINDS = {suffix[1:]: "image" for suffix in IMAGE_SUFFIXES} | {suffix[1:]: "audio" for suffix in AUDIO_SUFFIXES}
 
 
@@ -50,6 +48,9 @@ def names_by_kind(names: list[str]) -> dict[str | None, list[str]]:
 
 
 def kind_by_content(head: bytes) -> str | None:
+    from batchline.codecs.audio import is_audio
+    from batchline.codecs.image import is_image
+
     return "image" if is_image(head) else "audio" if is_audio(head) else None
 
 
@@ -59,14 +60,14 @@ def group(tree: Tree, folder: str, kind: str, names: Sequence[str]) -> Group:
 
 def open(groups: Sequence[Group], classes: Iterable[str], name: str, *, media: str | None = None) -> Dataset:
     """`classes` holds the class folders of every split, and `name` is the source's."""
-    if media is not None and media not in tuple(_COLUMNS):
-        raise unknown_name("kind of media", media, _COLUMNS)
-    by_kind = {kind: found for kind in _COLUMNS if (found := [each for each in groups if each.kind == kind])}
+    if media is not None and media not in MEDIA:
+        raise unknown_name("kind of media", media, MEDIA)
+    by_kind = {kind: found for kind in MEDIA if (found := [each for each in groups if each.kind == kind])}
     if media is not None:
         if media not in by_kind:
             raise Error(f"{name} holds no {media} files. Leave out media=.")
         by_kind = {media: by_kind[media]}
-    paths = {kind: Paths(b"".join(each.paths for each in found)) for kind, found in by_kind.items()}
+    paths = {kind: _paths(found) for kind, found in by_kind.items()}
     if len(paths) > 1:
         _check_pairs(paths["image"], paths["audio"], name)
     columns = {kind: _column(found, paths[kind]) for kind, found in by_kind.items()}
@@ -79,15 +80,17 @@ def open(groups: Sequence[Group], classes: Iterable[str], name: str, *, media: s
 
 
 def _column(groups: list[Group], paths: Paths) -> Column:
-    decoded = _COLUMNS[groups[0].kind]
+    from batchline.codecs.audio import EncodedAudio
+    from batchline.codecs.image import EncodedImages
+
+    decoded = EncodedImages if groups[0].kind == "image" else EncodedAudio
     if all(each.tree is groups[0].tree for each in groups):
         return decoded(groups[0].tree.blobs(paths))
-    return Concat([decoded(tree.blobs(own)) for tree, own in _by_tree(groups)])
+    return Concat([decoded(tree.blobs(_paths(own))) for tree, own in groupby(groups, lambda each: each.tree)])
 
 
-def _by_tree(groups: list[Group]) -> Iterator[tuple[Tree, Paths]]:
-    for tree, own in groupby(groups, lambda each: each.tree):
-        yield tree, Paths(b"".join(each.paths for each in own))
+def _paths(groups: Iterable[Group]) -> Paths:
+    return Paths(b"".join(each.paths for each in groups))
 
 
 def _check_pairs(images: Paths, clips: Paths, name: str) -> None:

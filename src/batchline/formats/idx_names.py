@@ -40,7 +40,10 @@ def families(files: Sequence[File], source: Source) -> list[Family]:
 
 def _completed(family: Family, source: Source) -> Family:
     if PICTURES in family and LABELS not in family:
-        beside = (source.beside(family[PICTURES], name) for name in _label_names(family[PICTURES]))
+        names = list(_label_names(family[PICTURES]))
+        if _is_in_own_folder(family[PICTURES]):
+            names += [path for name in names for path in (f"../{name}/{name}", f"../{name}")]
+        beside = (source.beside(family[PICTURES], name) for name in names)
         if labels := next(filter(None, beside), None):
             family = family | {LABELS: labels}
     return {role: family[role] for role in (PICTURES, LABELS) if role in family} | family
@@ -66,10 +69,16 @@ def _base_name(file: File) -> str:
 def _family_name(file: File) -> tuple[str, ...]:
     """Equal for a file of pictures and the files of their labels and other fields."""
     folder = posixpath.dirname(file.name)
-    if _ENDING.search(posixpath.basename(folder)) and _ROLES.intersection(words(posixpath.basename(folder))):
-        folder = posixpath.dirname(folder)  # archivers unpack a file into a folder of its own name
+    if _is_in_own_folder(file):
+        folder = posixpath.dirname(folder)
     stem = _ENDING.sub("", _EXTRA_FIELD.sub("-", _base_name(file)))
     return folder, *(canonical(word) for word in words(stem) if word not in _ROLES)
+
+
+def _is_in_own_folder(file: File) -> bool:
+    """Archivers unpack a file into a folder of its own name."""
+    folder = posixpath.basename(posixpath.dirname(file.name))
+    return bool(_ENDING.search(folder) and _ROLES.intersection(words(folder)))
 
 
 def says(file: File, role: str) -> bool:

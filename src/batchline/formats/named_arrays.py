@@ -1,5 +1,6 @@
 """From a file's named arrays to splits and columns, for NumPy and HDF5 files."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from batchline.storage.records import Records
 LABEL_NAMES = ("label", "labels", "y", "target", "targets")
 CLASS_LIST_NAMES = ("classes", "class_names", "label_names", "target_names", "list_classes")
 UNNAMED = "data"
+NAMELESS = "arr_0"  # what NumPy calls an array that is saved without a name
 _SPLIT = re.compile(
     rf"(?P<before>(?:.*[\W_])?[xy]?)(?P<split>{'|'.join(SPLITS)})(?:_?set)?(?P<after>[xy]?(?:[\W_].*)?)", re.IGNORECASE
 )
@@ -55,6 +57,9 @@ def open(source: Source, files: Sequence[Arrays], wanted: Sequence[str] | None) 
     parts = [_fields(arrays, source.split, wanted) for arrays in files]
     if not parts[0]:
         raise Error(f"{source.files[0].name} holds no array with rows. Check that it is the file that you mean.")
+    fields = {field: array for part in parts for field, array in part.items()}
+    if all(len(part) == 1 for part in parts) and len(fields) == len(parts):  # a file for each field
+        parts = [fields]
     return dataset(parts, source, _class_names(files[0], parts[0]))
 
 
@@ -95,7 +100,9 @@ def _fields(arrays: Arrays, split: str | None, wanted: Sequence[str] | None) -> 
     known = {*placed, *(field for _, field in placed.values())}
     if unknown := [name for name in wanted or () if name not in known]:
         raise unknown_name("array", unknown[0], placed)
-    has_splits = any(own for own, _ in placed.values())
+    has_splits = bool(held := splits(arrays))
+    if split is None and len(held) == 1:  # the file is listed with those of other splits
+        split = held[0]
     fields: dict[str, StoredArray] = {}
     extras: dict[str, StoredArray] = {}  # these may describe the whole file, and not its rows
     for name, (own, field) in placed.items():
@@ -108,7 +115,7 @@ def _fields(arrays: Arrays, split: str | None, wanted: Sequence[str] | None) -> 
             (extras if is_extra else fields)[name if field in fields else field] = array
     counts = {array.rows for array in fields.values()}
     fields |= {name: array for name, array in extras.items() if counts <= {array.rows} and name not in fields}
-    return {UNNAMED: fields["arr_0"]} if list(fields) == ["arr_0"] else fields
+    return {UNNAMED: fields[NAMELESS]} if list(fields) == [NAMELESS] else fields
 
 
 def _class_names(arrays: Arrays, fields: Mapping[str, StoredArray]) -> list[str] | None:
@@ -138,7 +145,7 @@ def _column(records: Records, member: _Member, is_label: bool, classes: list[str
     _, dtype, shape, offset = member
     if dtype.kind in "SU":
         return RecordTexts(records, dtype, offset=offset)
-    if is_label and shape in ((), (1,)) and np.can_cast(dtype, np.int64):
+    if is_label and math.prod(shape) == 1 and np.can_cast(dtype, np.int64):
         return RecordLabels(records, dtype, offset=offset, classes=classes)
     return RecordField(
         records, dtype, shape, offset=offset, kind="image" if looks_like_image(dtype, shape) else "array"

@@ -14,13 +14,13 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import named_arrays, npy
 from batchline.formats.base import Destination, Source
 from batchline.formats.dense_export import Extent, measure, refusal
-from batchline.formats.named_arrays import LABEL_NAMES, UNNAMED
+from batchline.formats.named_arrays import LABEL_NAMES, NAMELESS, UNNAMED
 from batchline.formats.split_names import SPLITS, canonical, split_in, words
 from batchline.formats.stored_arrays import Header, StoredArray
 from batchline.storage.files import File
 from batchline.storage.zips import LOCAL_HEADER, Zip
 
-INPUT_NAMES = ("x", "image", "images", "imgs", "features", "inputs", "data")
+INPUT_NAMES = ("x", "image", "images", "img", "imgs", "features", "input", "inputs", "data")
 ZIP_MAGIC = b"PK\3\4"
 
 
@@ -39,16 +39,10 @@ def splits(source: Source) -> list[str]:
 
 def open(source: Source, *, arrays: Sequence[str] | None = None) -> Dataset:
     """`arrays` names the arrays of an .npz to read."""
-    zipped = [file for file in source.files if _is_npz(file)]
-    if not zipped and arrays is None:
-        return named_arrays.dataset(_parts(source.files), source)
-    for file in source.files:
-        if file not in zipped:
-            cause = (
-                f"cannot be read along with {zipped[0].name}" if zipped else "is one array, so arrays= does not apply"
-            )
-            raise Error(f"{file.name} {cause}. Open .npy and .npz files apart.")
-    return named_arrays.open(source, [_arrays(file) for file in zipped], arrays)
+    files = [_arrays(file) for file in source.files]
+    if arrays is None and all(list(own) == [NAMELESS] for own in files):
+        return named_arrays.dataset(_parts(source.files, [own[NAMELESS] for own in files]), source)
+    return named_arrays.open(source, files, arrays)
 
 
 def header(file: File) -> Header:
@@ -74,6 +68,8 @@ def _members(file: File) -> dict[str, File]:
 
 
 def _arrays(file: File) -> named_arrays.Arrays:
+    if not _is_npz(file):
+        return {NAMELESS: npy.array(file)}
     arrays: dict[str, StoredArray | Error] = {}
     for name, member in _members(file).items():
         try:
@@ -83,18 +79,22 @@ def _arrays(file: File) -> named_arrays.Arrays:
     return arrays
 
 
-def _parts(files: Sequence[File]) -> list[dict[str, StoredArray]]:
-    """Loose files follow each other as rows, unless names such as x.npy and y.npy make them fields."""
-    arrays = [npy.array(file) for file in files]
-    for array in arrays:
+def _parts(files: Sequence[File], found: Sequence[StoredArray | Error]) -> list[dict[str, StoredArray]]:
+    """Files of one array each follow each other as rows, unless names such as x.npy and y.npy make them fields."""
+    arrays = []
+    for array in found:
+        if isinstance(array, Error):
+            raise array
         if not array.shape:
             raise Error(f"{array.name} holds a single value, which has no rows. Open the other files without it.")
+        arrays.append(array)
     named = [_field_and_part(file) for file in files]
     fields = {field for field, _ in named}
     if len(fields) == 1 or fields.isdisjoint(INPUT_NAMES + LABEL_NAMES):
         return [{"label" if fields <= {"label", "labels"} else UNNAMED: array} for array in arrays]
     parts: dict[tuple[str, ...], dict[str, StoredArray]] = {}
-    for (field, part), array in zip(named, arrays, strict=True):
+    for (field, (folder, *rest)), array in zip(named, arrays, strict=True):
+        part = (folder if len(fields) < len(files) else "", *rest)
         if (other := parts.setdefault(part, {}).setdefault(field, array)) is not array:
             raise Error(f"{other.name} and {array.name} are named alike. Open the one that you mean.")
     return list(parts.values())
@@ -136,7 +136,7 @@ def _stored_dtype(name: str, field: Field, extent: Extent) -> np.dtype[Any]:
 
 def _stored_name(name: str, position: int, ds: Dataset) -> str:
     """The field's own name, unless `open` would read something into it."""
-    is_special = name == "arr_0" or named_arrays.split_and_field(name)[0] in ("train", "test")
+    is_special = name == NAMELESS or named_arrays.split_and_field(name)[0] in ("train", "test")
     if re.fullmatch(r"\w[\w .-]{0,99}", name) and not is_special:
         return name
     return next(stored for n in range(len(ds.fields) + 1) if (stored := f"field{'_' * n}{position}") not in ds.fields)

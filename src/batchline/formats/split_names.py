@@ -10,7 +10,10 @@ _SPELLINGS = {
     "unlabeled": "unlabeled unlabelled unsupervised",
 }
 SPLITS = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
-WORD = re.compile(r"(t10k|[^\W\d_]+|\d+)")
+_WORD = re.compile(r"(t10k|[^\W\d_]+|\d+)")
+# Where words are run together, as in xtrain, trainset and testImages.
+_JOINT = re.compile(rf"(?<![a-z])([xy]?)({'|'.join(SPLITS)})(x|y|set|data|images?|imgs?|labels?|)(?![a-z])")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def canonical(name: str) -> str:
@@ -24,7 +27,8 @@ def split_in(name: str) -> str | None:
 
 
 def words(name: str) -> list[str]:
-    return WORD.findall(name.lower().replace("data_batch", "train"))  # CIFAR-10's word for it
+    name = _HUMP.sub(" ", name).lower().replace("data_batch", "train")  # CIFAR-10's word for it
+    return _WORD.findall(_JOINT.sub(r"\1 \2 \3", name))
 
 
 def in_order(splits: set[str]) -> list[str]:

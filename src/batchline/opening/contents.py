@@ -21,6 +21,7 @@ from batchline.storage.trees import Run, Tree
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 FEW_MEDIA = 3  # so few can be mere previews
 RIVALS_TRIED = 4
+ANY_ARRAYS = ("npy", "hdf5", "svhn")  # beside class folders, these hold features, weights or annotations
 
 
 class Stored(NamedTuple):
@@ -90,7 +91,9 @@ class Contents:
         waiting, self.waiting = self._without_twins(self.waiting), []
         if self.format is None:
             waiting = [stored for stored in waiting if not self._takes_as_metadata(stored)]
-        if self.media and not self.metadata and (not self.takes_media or self._outweigh_media(waiting)):
+        described = tuple(found.stored.folder for found in self.metadata)
+        rivals = [stored for stored in waiting if not stored.folder.startswith(described)]
+        if self.media and (not self.takes_media or self._outweigh_media(rivals)):
             self._leave_out_media()
         if self.media or self.metadata:
             chosen = [stored for stored in waiting if stored.is_named or self._is_another_split(stored)]
@@ -158,14 +161,18 @@ class Contents:
             if not stored.is_named and not names.is_document(stored.path):
                 by_suffix.setdefault(names.suffix(stored.path), []).append(stored)
         are_few = self.media_count <= FEW_MEDIA and len(self.media) == 1
+        are_in_classes = len({group.folder for group in self.media}) > 1 and not self.exports
         for alike in sorted(by_suffix.values(), key=len, reverse=True)[:RIVALS_TRIED]:
             first, sample = alike[0], self.media[0].tree.file(Paths(self.media[0].paths)[0])
             if not (rival := first.tree.file(first.path)) or not sample or self._annotates(first):
                 continue
-            if rival.size * len(alike) > sample.size * self.media_count:
-                kind = self._judge(first).kind
-                if kind and (are_few or kind not in ("table", *ARCHIVES)):
+            is_larger = rival.size * len(alike) > sample.size * self.media_count
+            kind = self._judge(first).kind if is_larger or are_few else None
+            if kind in ("table", *ARCHIVES):
+                if is_larger and are_few:
                     return True
+            elif kind and not (are_in_classes and kind in ANY_ARRAYS):
+                return True
         return False
 
     def _annotates(self, stored: Stored) -> bool:
@@ -228,8 +235,8 @@ class Contents:
             self.media.sort(key=lambda group: ranks.get(Paths(group.paths)[0], len(ranks)))
 
     def _leave_out_media(self) -> None:
-        self.left_out["other"] += self.media_count
-        self.media = []
+        self.left_out["other"] += self.media_count + len(self.metadata)
+        self.media, self.metadata = [], []
 
     def _leave_out_tables(self) -> None:
         kept = [found for found in self.data if found.verdict.kind != "table" or found.stored.is_named]
@@ -248,7 +255,9 @@ class Contents:
 
     def _nothing_found(self) -> Error:
         candidates = [found.verdict for found in self.rest if not names.is_document(found.stored.path)]
-        if candidates:
-            return explain(next((verdict for verdict in candidates if verdict.fault), candidates[0]))
+        if fault := next((verdict.fault for verdict in candidates if verdict.fault), None):
+            return fault
+        if candidates and self.format is None:
+            return explain(candidates[0])
         wanted = "dataset files, images or audio" if self.takes_media else f"{self.format} files"
-        return Error(f"{self.listing.name} holds no {wanted}. Check the path.")
+        return Error(f"{self.listing.name} holds no {wanted}. Check the path{' and format=' if self.format else ''}.")

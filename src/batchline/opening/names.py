@@ -64,6 +64,12 @@ def missing_shard(paths: Collection[str]) -> str | None:
     return None
 
 
+def missing_batch(paths: Collection[str]) -> str | None:
+    """The one of CIFAR-10's five batches that is missing before the last. Fewer are a deliberate selection."""
+    numbers = {match[1] for path in paths if (match := re.search(r"data_batch_([1-5])(\.bin)?$", path))}
+    return f"data_batch_{(set('1234') - numbers).pop()}" if len(numbers) == 4 and "5" in numbers else None
+
+
 def plain_split(name: str) -> str | None:
     """The split of a name that says nothing else: "Split-eval" and "train2017", but not "test_tube"."""
     telling = _telling_words(name)
@@ -102,19 +108,41 @@ class Place(NamedTuple):
     label: str | None  # the first folder below the split
 
 
-def folder_places(folders: Mapping[str, bool]) -> dict[str, Place]:
-    """Each folder's split and class. `folders` tells of each whether it holds media, and not data files."""
-    parts = {folder: folder.split("/")[:-1] for folder in folders}
+def folder_places(folders: Mapping[str, bool], top: str = "") -> dict[str, Place]:
+    """Each folder's split and class. `folders` tells of each whether it holds media, and not data files.
+
+    `top` is the name of the folder that holds them all.
+    """
+    has_media = any(folders.values())
+    parts = _without_repeats({folder: [top, *folder.split("/")[:-1]] for folder in folders})
     for depth in range(max(map(len, parts.values()), default=0)):
         nested: dict[str, bool] = {}  # whether each name has more below it than a class would
         for folder, own in parts.items():
             if len(own) > depth:
                 nested[own[depth]] = nested.get(own[depth], False) or len(own) > depth + 1 or not folders[folder]
         splits = _named_splits(nested)
-        if splits and _are_splits(splits, nested, any(folders.values())):
-            classes_above = len({own[0] for own in parts.values() if len(own) > depth}) > 1
-            return {folder: _place(own, depth, splits, depth > 0 and classes_above) for folder, own in parts.items()}
+        is_within_a_class = (  # as cat/extra/ is, beside dog/
+            has_media and len(set(splits.values())) == 1 and len({own[0] for own in parts.values() if own[:depth]}) > 1
+        )
+        if splits and not is_within_a_class and _are_splits(splits, nested, has_media):
+            classes_above = depth > 0 and len({own[0] for own in parts.values() if len(own) > depth}) > 1
+            return {folder: _place(own, depth, splits, classes_above) for folder, own in parts.items()}
     return {folder: Place(None, own[0] if own else None) for folder, own in parts.items()}
+
+
+def _without_repeats(paths: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The paths less their top, and less each folder that is all its parent holds and has the same name.
+
+    Archivers make those, when they unpack flowers.zip to flowers/flowers/.
+    """
+    held: dict[tuple[str, ...], set[str]] = {}
+    for path in paths.values():
+        for depth in range(1, len(path)):
+            held.setdefault(tuple(path[:depth]), set()).add(path[depth])
+    return {
+        folder: [path[depth] for depth in range(1, len(path)) if held[tuple(path[:depth])] != {path[depth - 1]}]
+        for folder, path in paths.items()
+    }
 
 
 def _are_splits(splits: dict[str, str], nested: dict[str, bool], has_media: bool) -> bool:

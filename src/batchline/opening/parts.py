@@ -13,7 +13,7 @@ from batchline.formats.base import Source
 from batchline.formats.folder import Group
 from batchline.formats.split_names import canonical, split_in
 from batchline.opening import names
-from batchline.opening.contents import Contents, Found, Stored
+from batchline.opening.contents import FEW_MEDIA, Contents, Found, Stored
 from batchline.opening.neighbours import Neighbours
 
 OTHER = "other"  # the split of what belongs to none, beside a single named one
@@ -28,6 +28,10 @@ class Part:
     media: list[Group] = field(default_factory=list)
     suspects: list[Found] = field(default_factory=list)  # named like the data, but not recognised
 
+    @property
+    def media_count(self) -> int:
+        return sum(group.length for group in self.media)
+
 
 Parts = dict[str | None, Part]
 
@@ -36,13 +40,25 @@ def divide(contents: Contents, options: Mapping[str, Any]) -> Parts:
     parts = _data_parts(contents, options) if contents.data else _media_parts(contents, options)
     if len(parts) > 1 and None in parts and not contents.listing.is_file_list:
         unplaced = parts.pop(None)
-        if len(parts) == 1 and not unplaced.media:
+        if len(parts) == 1 and (unplaced.data or unplaced.media_count > FEW_MEDIA):
             parts[OTHER] = unplaced
         else:
-            contents.left_out["other"] += len(unplaced.data) + sum(group.length for group in unplaced.media)
+            contents.left_out["other"] += len(unplaced.data) + unplaced.media_count
     elif list(parts) == [None]:
         return {_title_split(contents): parts[None]}
     return parts
+
+
+def joined(contents: Contents, parts: Parts) -> Part | None:
+    """The files of a list as one split, in their order. None where splits lie inside them."""
+    if contents.metadata or sum(len(part.data) for part in parts.values()) > len(contents.data):
+        return None
+    labels = {group.folder: group.label for part in parts.values() for group in part.media}
+    media = [group._replace(label=labels.get(group.folder)) for group in contents.media]
+    suspects = [found for part in parts.values() for found in part.suspects]
+    whole = Part(next(iter(parts.values())).format, contents.data, media, suspects)
+    _drop_unlabelled(whole, contents)
+    return whole
 
 
 def _title_split(contents: Contents) -> str | None:
@@ -125,17 +141,18 @@ def _suspects(contents: Contents) -> list[Found]:
 
 def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     contents.left_out["other"] += len(contents.rest)
+    _drop_inner_copy(contents)
     tables = _topmost(contents.metadata)
     contents.left_out["other"] += len(contents.metadata) - len(tables)
     media = [group for group in contents.media if not group.folder.startswith(tuple(tables))]
-    places = names.folder_places({group.folder: True for group in media} | dict.fromkeys(tables, False))
+    places = names.folder_places({group.folder: True for group in media} | dict.fromkeys(tables, False), contents.title)
     places |= {folder: names.Place(split, None) for folder, split in _exported_splits(contents).items()}
     described = {places[folder].split for folder in tables}
     is_in_classes = None in described and (len(tables) > 1 or bool(media)) and contents.listing.is_whole
     if is_in_classes or described & {places[group.folder].split for group in media}:
         contents.left_out["other"] += len(tables)  # they describe only a part of their split
         tables, media = {}, contents.media
-        places = names.folder_places({group.folder: True for group in media})
+        places = names.folder_places({group.folder: True for group in media}, contents.title)
     if list(places) == ["train/"] and not tables and _title_split(contents) not in (None, "train"):
         places["train/"] = names.Place(None, "train")  # in val/, this can only be the class of trains
     parts: Parts = {}
@@ -150,6 +167,16 @@ def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     for part in parts.values():
         _drop_unlabelled(part, contents)
     return parts
+
+
+def _drop_inner_copy(contents: Contents) -> None:
+    """Some archives hold everything twice: in flowers/, and again in flowers/flowers/."""
+    inner = f"{contents.title}/"
+    outer = [group for group in contents.media if not group.folder.startswith(inner)]
+    copies = [(group.folder, group.length) for group in contents.media if group.folder.startswith(inner)]
+    if all(group.folder for group in outer) and copies == [(inner + group.folder, group.length) for group in outer]:
+        contents.left_out["twins"] += sum(group.length for group in outer)
+        contents.media = outer
 
 
 def _topmost(tables: list[Found]) -> dict[str, Found]:

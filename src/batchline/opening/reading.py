@@ -4,9 +4,7 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from batchline.core.errors import Error, unknown_name
-from batchline.core.hashing import digest
-from batchline.core.machine import usable_cores
+from batchline.core.errors import Error, listed, unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.formats import description, folder, registry
 from batchline.formats.base import Source
@@ -16,6 +14,7 @@ from batchline.opening.parts import Part, option_names
 from batchline.opening.recognition import HEAD_BYTES, explain, stub_fault
 from batchline.storage.compression import Unpacked
 from batchline.storage.files import File
+from batchline.storage.parallel import in_parallel
 from batchline.storage.paths import Paths
 
 SINGLE_DATASET_FORMATS = ("idx", "cifar", "stl10", "svhn")  # whose datasets all use the same file names
@@ -24,7 +23,7 @@ SINGLE_DATASET_FORMATS = ("idx", "cifar", "stl10", "svhn")  # whose datasets all
 class Opened(NamedTuple):
     ds: Dataset  # under its stored field names
     is_export: bool
-    signature: str  # changes whenever the files do
+    files: list[File]  # all that were looked into
 
 
 def check_options(format: str, options: Mapping[str, Any]) -> None:
@@ -38,7 +37,7 @@ def open_media(part: Part, classes: Iterable[str], name: str, options: Mapping[s
     _check_downloaded(part.media)
     ds = folder.open(part.media, classes, name, **options)
     trees = dict.fromkeys(group.tree for group in part.media)
-    return Opened(ds, False, digest([tree.identity for tree in trees], ds.ids.fingerprint()))
+    return Opened(ds, False, [tree.source for tree in trees if tree.source])
 
 
 def _check_downloaded(groups: list[folder.Group]) -> None:
@@ -63,39 +62,36 @@ def open_data(part: Part, options: Mapping[str, Any], **about: Any) -> Opened:
     files, beside = [found.file for found in part.data], Neighbours(part.data)
     if beside.file(files[0], description.UNFINISHED):
         raise description.unfinished(posixpath.dirname(files[0].name))
-    _unpack_all(files)
+    if len(packed := [file for file in files if isinstance(file, Unpacked) and file.copy is None]) > 2:
+        in_parallel(lambda file: file.size, packed)  # unpacks them
     source = Source(files, beside=beside.file, blobs_beside=beside.blobs, **about)
     ds = registry.get(part.format).open(source, **options)
     for found in part.suspects:
         if found.file.name not in beside.given:
             raise explain(found.verdict, like=part.format)
     described = description.restore(ds, source)
-    signature = digest([file.identity for file in (*files, *beside.given.values())])
-    return Opened(ds if described is None else described, described is not None, signature)
+    return Opened(ds if described is None else described, described is not None, [*files, *beside.given.values()])
 
 
 def check_whole(part: Part, name: str) -> None:
     """A whole folder or archive must hold one dataset, and all of it."""
     files = [found.file for found in part.data]
-    if missing := names.missing_shard([found.file.path for found in part.data + part.suspects]):
+    paths = [found.file.path for found in part.data + part.suspects]
+    if missing := names.missing_shard(paths) or names.missing_batch(paths):
         raise Error(
             f"{name} is incomplete: it lacks {missing}. Download that too, or open the shards that are there "
             "with a glob."
         )
     if files:
         description.check_complete(Source(files, beside=Neighbours(part.data).file))
+    folders = dict.fromkeys(posixpath.dirname(path) for path in paths)
+    if len(folders) > 1 and len(set(map(names.pattern, paths))) == 1 and paths[0].endswith(".npy"):
+        raise Error(
+            f"{name} holds .npy files in the folders {listed(folders)}. If each is one sample, wrap them in a "
+            "bl.Dataset. If they are shards whose rows follow each other, open them with a glob."
+        )
     seen: dict[str, File] = {}
     for file in files if part.format in SINGLE_DATASET_FORMATS else ():
         other = seen.setdefault(posixpath.basename(file.path).removesuffix(".bin"), file)
         if other is not file:
             raise Error(f"{name} holds more than one dataset: {other.name} and {file.name}. Open one of them.")
-
-
-def _unpack_all(files: list[File]) -> None:
-    """Unpack many shards on all cores."""
-    packed = [file for file in files if isinstance(file, Unpacked) and file.copy is None]
-    if len(packed) > 2:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(lambda file: file.size, packed))

@@ -1,6 +1,5 @@
 """From what the user typed to the files and folders that it names."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -103,9 +102,12 @@ def _matches(entry: str) -> Iterator[_Match]:
         yield _Match(entry, [os.path.join(entry, "")], False)
     elif os.path.exists(entry):
         raise Error(f"{entry} is a pipe or a device, which cannot be read at any offset. Save it to a file first.")
-    elif "::" in entry or _BRACES.search(entry):
-        for variant in entry.split("::") if "::" in entry else expand_braces(entry):
-            yield from _matches(variant)
+    elif "::" in entry:
+        for part in entry.split("::"):
+            yield from _matches(part)
+    elif _BRACES.search(entry, len(root := _existing_folder(entry))):
+        for variant in expand_braces(entry[len(root) :]):
+            yield from _matches(root + variant)
     elif WILDCARD.search(entry):
         yield _glob(entry)
     else:
@@ -128,11 +130,15 @@ def expand_braces(text: str) -> Iterator[str]:
         yield from expand_braces(text[: match.start()] + value + text[match.end() :])
 
 
+def _existing_folder(path: str) -> str:
+    """The longest start of `path` that is a folder. It is meant literally, brackets and all."""
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return os.path.join(path, "")
+
+
 def _glob(pattern: str) -> _Match:
-    root = pattern
-    while not os.path.isdir(root):  # a folder that exists is meant literally, brackets and all
-        root = os.path.dirname(root)
-    root = os.path.join(root, "")
+    root = _existing_folder(pattern)
     matches = {path.rstrip("/") for path in _globbed(root, "", pattern[len(root) :])}
     locations: list[str] = []
     for path in sorted(path + "/" if os.path.isdir(root + path) else path for path in matches):
@@ -146,6 +152,8 @@ def _glob(pattern: str) -> _Match:
 
 def _globbed(root: str, folder: str, pattern: str) -> Iterator[str]:
     """Like a recursive `glob.iglob` in `folder`, except that ** does not go round loops of links."""
+    import glob
+
     before, is_recursive, after = f"/{pattern}/".partition("/**/")
     if not is_recursive:
         yield from (folder + path for path in glob.iglob(pattern, root_dir=root + folder))

@@ -13,7 +13,7 @@ from batchline.formats.labels import is_integer
 from batchline.formats.split_names import canonical, in_order
 from batchline.opening import fields, reading, siblings, sources
 from batchline.opening.contents import Contents
-from batchline.opening.parts import Part, divide
+from batchline.opening.parts import Part, divide, joined
 from batchline.opening.reading import Opened
 from batchline.opening.recipe import Recipe
 from batchline.storage import cache
@@ -34,7 +34,7 @@ class Survey:
         parts = divide(contents, self.options)
         order: list[str | None] = [*in_order({split for split in parts if split}), None]
         self.parts = {split: parts[split] for split in order if split in parts}
-        self.listed_data = contents.data
+        self.joined = joined(contents, parts) if self.listing.is_file_list else None
         self.left_out = dict(+contents.left_out)
 
     @property
@@ -70,16 +70,11 @@ class Survey:
         for filled in fill.keys() - columns.keys() - opened.ds.columns.keys():
             raise unknown_name("field", filled, opened.ds.columns)
         ds = Dataset(columns, ids=opened.ds.ids)
-        arguments: dict[str, Any] = {
-            "split": split,
-            "format": self.typed_format,
-            "classes": class_names,
-            "label": label,
-        }
-        signature = digest(opened.signature, [field.classes for field in ds.fields.values()])
-        paths = self.listing.locations()
-        arguments |= self.options | {"fill": self.fill, "storage_options": self.storage_options}
-        return Recipe(_open, self.source, arguments, signature, paths).attach(ds)
+        arguments = {"split": split, "format": self.typed_format, "classes": class_names, "label": label}
+        options = self.options | {"fill": self.fill, "storage_options": self.storage_options}
+        files = {file.outermost.name: file.outermost for file in opened.files}
+        outline = digest([field.classes for field in ds.fields.values()], ds.ids.fingerprint() if part.media else "")
+        return Recipe(self.source, arguments | options, self.listing.locations(), [*files.values()], outline).attach(ds)
 
     def _choose(self, split: str | None) -> tuple[str | None, Part]:
         if split is not None:
@@ -93,13 +88,12 @@ class Survey:
             raise unknown_name("split", split, filter(None, self.parts))
         if len(self.parts) == 1:
             return next(iter(self.parts.items()))
-        parts = self.parts.values()
-        if not self.listing.is_file_list or not 0 < sum(len(part.data) for part in parts) == len(self.listed_data):
+        if self.joined is None:
             raise Error(
                 f"{self.listing.name} holds several splits: {listed(filter(None, self.parts))}. "
                 f"Choose one, as in split={next(iter(self.parts))!r}."
             )
-        return None, Part(self.format, self.listed_data, [], [found for part in parts for found in part.suspects])
+        return None, self.joined
 
     def _open_part(self, split: str | None, part: Part, fill: Mapping[str, Any], label: str | None) -> Opened:
         reading.check_options(part.format, self.options)
@@ -142,15 +136,5 @@ class Survey:
         return found
 
     def _codes(self, opened: Opened, split: str | None, name: str) -> cache.Arrays:
-        key = digest(opened.signature, split, name, self.typed_format, self.options, self.fill)
+        key = digest([file.identity for file in opened.files], split, name, self.typed_format, self.options, self.fill)
         return cache.arrays("labels", key, lambda: fields.named_codes(opened.ds[name]), source=self.listing.name)
-
-
-def survey(source: sources.Sources, format: str | None = None, **options: Any) -> Survey:
-    return Survey(source, format, **options)
-
-
-def _open(
-    source: sources.Sources, split: str | None, classes: list[str] | None, label: str | None, **rest: Any
-) -> Dataset:
-    return Survey(source, **rest).open(split, classes, label)

@@ -22,14 +22,12 @@ from batchline.storage.trees import CLUTTER, Run, Tree, is_hidden, runs_of
 class Archive(Tree):
     """A tar archive. `Zip` changes how members are listed and read."""
 
+    source: File
+
     def __init__(self, file: File) -> None:
         self.source, self.name = file, file.name
         self.index = cache.arrays("members", file.identity, self._sorted_index, source=file.name)
         self.stored_as, self.shown_as = "", ""  # the archive's folder `stored_as` appears at the path `shown_as`
-
-    @property
-    def identity(self) -> str:
-        return self.source.identity
 
     def scan(self) -> tuple[list[str], cache.Arrays]:
         """The members' names, and their "offsets" and "sizes"."""

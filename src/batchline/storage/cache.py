@@ -7,9 +7,7 @@ write shows in those, so checking an entry takes one `stat`, whatever its size.
 import fcntl
 import json
 import os
-import shutil
 import stat
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +19,7 @@ from numpy.typing import NDArray
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.core.machine import cache_root
+from batchline.storage.files import version
 
 ATTEMPTS = 3  # the cache may be deleted during a build
 KEPT_VERSIONS = 8  # of one kind, for a source that is not a single local file
@@ -100,7 +99,7 @@ def entries() -> list[Entry]:
 def clear() -> None:
     """Delete what batchline put in the cache folder, and nothing else that lies there."""
     for name in CLEARED_FOLDERS:
-        shutil.rmtree(root() / name, ignore_errors=True)
+        _delete_folder(root() / name)
 
 
 def drop(path: Path) -> None:
@@ -142,7 +141,7 @@ def _shelf(source: str) -> tuple[str, str]:
         location = _nearest_existing(source)
         with suppress(OSError):
             if stat.S_ISREG((status := os.stat(location)).st_mode):
-                return digest(location), digest(status.st_size, status.st_mtime_ns, status.st_ino)[:16]
+                return digest(location), digest(version(status))[:16]
     return digest(source), UNDATED
 
 
@@ -152,18 +151,13 @@ def _nearest_existing(location: str) -> str:
     return location
 
 
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-
-
 def _seal(path: Path) -> Path:
     return path.with_name(f"{path.name}.seal")
 
 
 def _is_sound(path: Path) -> bool:
     try:
-        return bool(json.loads(_seal(path).read_bytes())["stamp"] == _stamp(path))
+        return bool(json.loads(_seal(path).read_bytes())["stamp"] == list(version(path.stat())))
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
@@ -176,7 +170,7 @@ def _build(path: Path, build: Callable[[Path], None], workshop: Path, notes: dic
             return
         _drop_leftovers(workshop, name)
         _drop_stale(path, notes["kind"])
-        partial = workshop / f"{name}.{uuid.uuid4().hex}"
+        partial = workshop / f"{name}.{os.urandom(16).hex()}"
         try:
             build(partial)
             os.utime(partial, (SEALED_TIME, SEALED_TIME))
@@ -184,7 +178,7 @@ def _build(path: Path, build: Callable[[Path], None], workshop: Path, notes: dic
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-        _seal(path).write_text(json.dumps({**notes, "stamp": _stamp(path)}))
+        _seal(path).write_text(json.dumps({**notes, "stamp": version(path.stat())}))
 
 
 @contextmanager
@@ -222,13 +216,17 @@ def _drop_leftovers(workshop: Path, held: str) -> None:
 
 
 def _drop_stale(path: Path, kind: str) -> None:
-    version = path.parent
+    current = path.parent
     with suppress(OSError):
-        for other in list(version.parent.iterdir()):
-            if other != version:
-                shutil.rmtree(other, ignore_errors=True)
-        if version.name == UNDATED:
-            newest_first = sorted(version.glob(f"{kind}-*.seal"), key=os.path.getmtime, reverse=True)
+        for other in set(current.parent.iterdir()) - {current}:
+            _delete_folder(other)
+        if current.name == UNDATED:
+            newest_first = sorted(current.glob(f"{kind}-*.seal"), key=os.path.getmtime, reverse=True)
             for seal in newest_first[KEPT_VERSIONS - 1 :]:
-                seal.with_suffix("").unlink(missing_ok=True)
-                seal.unlink()
+                drop(seal.with_suffix(""))
+
+
+def _delete_folder(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from batchline.storage import cache
-from batchline.storage.files import File, Handle
+from batchline.storage.files import File, Handle, version
 
 
 class CachedFile(File):
@@ -16,7 +16,7 @@ class CachedFile(File):
     def __init__(self, source: File, kind: str, key: str = "") -> None:
         self.source, self.kind, self.key = source, kind, key
         self.name, self.path = source.name, source.path
-        self.copy: tuple[str, int] | None = None  # its location and size
+        self.copy: tuple[str, tuple[int, ...]] | None = None  # its location and version
 
     @abstractmethod
     def build(self, path: Path) -> None: ...
@@ -26,11 +26,15 @@ class CachedFile(File):
         if self.copy is None:
             os.close(self._open())
         assert self.copy is not None
-        return self.copy[1]
+        return self.copy[1][0]
 
     @property
     def identity(self) -> str:
         return f"{self.source.identity}>{self.kind}{self.key}"
+
+    @property
+    def outermost(self) -> File:
+        return self.source.outermost
 
     def check(self) -> None:
         self.source.check()
@@ -47,14 +51,13 @@ class CachedFile(File):
     def _open(self) -> int:
         for _ in range(cache.ATTEMPTS + 1):
             if self.copy is not None:
-                location, size = self.copy
+                location, sealed = self.copy
                 with suppress(FileNotFoundError):
                     descriptor = os.open(location, os.O_RDONLY)
-                    status = os.fstat(descriptor)
-                    if (status.st_size, status.st_mtime) == (size, cache.SEALED_TIME):
+                    if version(os.fstat(descriptor)) == sealed:
                         return descriptor
                     os.close(descriptor)
             path = cache.entry(self.kind, self.identity, self.build, source=self.source.name)
             with suppress(FileNotFoundError):
-                self.copy = str(path), path.stat().st_size
+                self.copy = str(path), version(path.stat())
         raise cache.no_room(self.name, "its entry keeps being deleted or changed")

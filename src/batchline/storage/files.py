@@ -37,6 +37,11 @@ class File(ABC):
     def identity(self) -> str:
         """A cache key that changes whenever the content may have."""
 
+    @property
+    def outermost(self) -> "File":
+        """The file that really holds these bytes: an archive or a compressed file, or else this one."""
+        return self
+
     @abstractmethod
     def opened(self) -> AbstractContextManager[Handle]:
         """Open for `pread`. Raises if the source has changed by the time the block ends."""
@@ -105,9 +110,10 @@ class DiskFile(File):
         self.name = self.location = os.path.abspath(location)
         self.path = os.path.basename(self.location) if path is None else path
         try:
-            self.stamp = _stamp(os.stat(self.location))
+            status = os.stat(self.location)
         except OSError as error:
             raise self._unreadable(error) from error
+        self.stamp, self.version = _stamp(status), version(status)
 
     @property
     def size(self) -> int:
@@ -115,7 +121,7 @@ class DiskFile(File):
 
     @property
     def identity(self) -> str:
-        return f"{self.location}:{self.stamp}"
+        return f"{self.location}:{self.version}"
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:
@@ -157,6 +163,10 @@ class Slice(File):
     def identity(self) -> str:
         return f"{self.parent.identity}[{self.offset}+{self._size}]"
 
+    @property
+    def outermost(self) -> File:
+        return self.parent.outermost
+
     @contextmanager
     def opened(self) -> Iterator[Handle]:
         with self.parent.opened() as (descriptor, start):
@@ -191,5 +201,11 @@ class _Stream(io.RawIOBase):
         return len(out)
 
 
+def version(status: os.stat_result) -> tuple[int, ...]:
+    """Changes with every write, even one whose modification time is put back, as `cp -p` does."""
+    return *_stamp(status), status.st_ctime_ns
+
+
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    """Less strict, for a file in use, which a `chmod` or a new link must not spoil."""
     return status.st_size, status.st_mtime_ns, status.st_ino

@@ -13,6 +13,7 @@ from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.files import version
 from batchline.storage.paths import Paths
 
 FEW_FILES = 4
@@ -87,7 +88,6 @@ class LooseFiles(Blobs):
 
 def _version(location: bytes) -> int:
     try:
-        status = os.stat(location)
+        return hash(version(os.stat(location)))  # of integers, so the same in every process
     except OSError:
         return 0
-    return hash((status.st_size, status.st_mtime_ns, status.st_ino))  # of integers, so the same in every process

@@ -27,12 +27,8 @@ class Tree(ABC):
     """Files by their path, which has slashes and is relative to the source that was opened."""
 
     name: str
+    source: File | None = None  # the archive, if it is one
     hidden = 0  # how many hidden files and folders `walk` has passed over
-
-    @property
-    def identity(self) -> str:
-        """Changes when the tree does, as far as that shows without a look at each file."""
-        return self.name
 
     @abstractmethod
     def walk(self, folder: str = "") -> Iterator[Run]:

@@ -6,8 +6,9 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from batchline.codecs.audio import AUDIO_SUFFIXES, EncodedAudio, is_audio
-from batchline.codecs.image import IMAGE_SUFFIXES, EncodedImages, is_image
+from batchline.codecs.audio import EncodedAudio, is_audio
+from batchline.codecs.image import EncodedImages, is_image
+from batchline.codecs.suffixes import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from batchline.core.column import Column
 from batchline.core.errors import RecordError
 from batchline.formats.tabular.links import tidy

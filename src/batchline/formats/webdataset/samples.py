@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchline.codecs.audio import AUDIO_SUFFIXES
-from batchline.codecs.image import IMAGE_SUFFIXES
+from batchline.codecs.suffixes import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from batchline.core.errors import Error
 from batchline.core.field import Kind
 from batchline.core.rows import Rows
