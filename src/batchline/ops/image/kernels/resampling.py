@@ -154,6 +154,7 @@ def resized(dtype: Any, source: View, channels: int, vertical: Any, horizontal: 
     blocks = -(-width * channels // WIDE_LANES)
     line = blocks * run  # a resized row: its channels one after another
 
+    # One block holds a transposed strip, that strip resized, all rows resized across, and the result.
     strip_bytes, mixed_bytes = (right - left) * channels * run, WIDE_LANES * line
     narrow_bytes = (bottom - top + LANES) * line
     memory = np.empty((1, strip_bytes + mixed_bytes + narrow_bytes + len(taps_down) * line + run), np.uint8)
@@ -163,23 +164,21 @@ def resized(dtype: Any, source: View, channels: int, vertical: Any, horizontal: 
     result = narrow + narrow_bytes
 
     # Interleaved pixels are transposed as one plane of values, others a channel at a time.
-    interleaved = source.channel == size and source.across == channels * size
-    planes, values, step = (
-        (1, (right - left) * channels, size) if interleaved else (channels, right - left, source.across)
-    )
-    pixel, plane = (channels * run, run) if interleaved else (run, values * run)
+    if source.channel == size and source.across == channels * size:
+        planes, values, step = 1, (right - left) * channels, size
+        columns = View(strip - left * channels * run, channels * run, run, 0, 0)
+    else:
+        planes, values, step = channels, right - left, source.across
+        columns = View(strip - left * run, run, values * run, 0, 0)
     for y in range(top, bottom, WIDE_LANES):
         rows = bottom - y if bottom - y < WIDE_LANES else WIDE_LANES
         for channel in range(planes):
             corner = source.address + y * source.down + left * source.across + channel * source.channel
-            _transpose(dtype, View(corner, source.down, step, 0, 0), rows, values, strip + channel * plane, run)
-        columns = View(strip - left * pixel, pixel, plane, 0, 0)
+            _transpose(dtype, View(corner, source.down, step, 0, 0), rows, values, strip + channel * values * run, run)
         _mix(dtype, taps_across, horizontal.source_step, columns, View(mixed, run, width * run, 0, 0), channels)
         for block in range(blocks):
-            tile, target = (
-                View(mixed + block * WIDE_LANES * run, run, size, 0, 0),
-                narrow + (y - top) * line + block * run,
-            )
+            tile = View(mixed + block * WIDE_LANES * run, run, size, 0, 0)
+            target = narrow + (y - top) * line + block * run
             _transpose(dtype, tile, np.int64(WIDE_LANES), (rows + LANES - 1) & -LANES, target, line)
     lines = View(narrow - top * line, line, run, 0, 0)
     _mix(dtype, taps_down, vertical.source_step, lines, View(result, line, run, 0, 0), blocks)
