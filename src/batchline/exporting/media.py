@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio import audio_suffix, encode_wav, read_clips
-from batchline.codecs.audio_clips import states_rates
+from batchline.codecs.audio import audio_suffix, encode_wav, read_clips, states_rates
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image import EncodedImages, encode_images, image_suffix
 from batchline.core.column import Column

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from batchline.codecs.audio_clips import read_clips
+from batchline.codecs.audio import read_clips
 from batchline.core.column import Column
 from batchline.core.field import BYTES
 from batchline.core.rows import Keys, Rows

@@ -4,7 +4,7 @@ import numpy as np
 
 from batchline.core.jit import Floats, Ints, OutFloats, helper, kernel
 
-REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(4)  # in the order of `audio_mel.PAD_MODES`
+REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(4)  # in the order of `mel.PAD_MODES`
 
 
 @kernel()

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio_mp3 import id3_size, is_mp3, states_length, with_length
-from batchline.codecs.audio_wav import RAW_SUBTYPES, VIEW_TYPES, DamagedError, Wav, is_wav, parse_wav
+from batchline.codecs.audio.mp3 import id3_size, is_mp3, states_length, with_length
+from batchline.codecs.audio.wav import RAW_SUBTYPES, VIEW_TYPES, DamagedError, Wav, is_wav, parse_wav
 from batchline.storage.blobs import Buffer
 
 MOST_SAMPLES = 1 << 30  # three hours of stereo at 48 kHz, and 4 GiB as floats

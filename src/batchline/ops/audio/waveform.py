@@ -1,4 +1,4 @@
-"""Ops on audio. Each tells its output's length without decoding, which buckets rely on."""
+"""Ops that take a waveform and give one."""
 
 import math
 from abc import abstractmethod
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchline.codecs.audio_clips import (
+from batchline.codecs.audio.clips import (
     FLOAT32,
     Clip,
     ClipColumn,
@@ -21,16 +21,13 @@ from batchline.codecs.audio_clips import (
     read_headers,
     states_rates,
 )
-from batchline.codecs.audio_files import MOST_SAMPLES
+from batchline.codecs.audio.files import MOST_SAMPLES
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, whole_number
 from batchline.core.hashing import row_seeds, to_unit
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
-from batchline.ops.audio_mel import MelSpectrogram
 from batchline.ops.base import Op
-
-__all__ = ["MelSpectrogram", "Mono", "RandomClip", "Resample"]
 
 LARGEST_RATIO = 256  # between two rates; more comes only from a damaged header, and could fill the memory
 

@@ -1,23 +1,21 @@
-"""The column of stored audio files: WAV, FLAC, Ogg Vorbis, Opus and MP3."""
+"""The column of stored audio files."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from batchline.codecs.audio_clips import (
+from batchline.codecs.audio.clips import (
     HEADER,
     SURVEY_ROWS,
     Clip,
     ClipColumn,
     Headers,
     audio_field,
-    read_clips,
-    read_headers,
     spread_rows,
 )
-from batchline.codecs.audio_files import Header, audio_suffix, decode, header_from_file, header_from_head, is_audio
-from batchline.codecs.audio_wav import DamagedError, encode_wav
+from batchline.codecs.audio.files import Header, decode, header_from_file, header_from_head
+from batchline.codecs.audio.wav import DamagedError
 from batchline.codecs.encoded import Encoded
 from batchline.core.errors import RecordError
 from batchline.core.field import Field
@@ -26,8 +24,6 @@ from batchline.core.progress import progress
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
-
-__all__ = ["EncodedAudio", "audio_suffix", "encode_wav", "is_audio", "read_clips", "read_headers"]
 
 HEAD_BYTES = 1024
 PROBED_ROWS = 4

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio_clips import (
+from batchline.codecs.audio.clips import (
     FLOAT32,
     channel_count,
     check_waveform,
@@ -125,7 +125,7 @@ class _Spectrograms(Column):
             return stack(values, self.field) if self.field.is_dense else values
 
     def _spectrogram(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
-        from batchline.ops.audio_kernels import apply_filters, cut_frames
+        from batchline.ops.audio.kernels import apply_filters, cut_frames
 
         op = self.op
         mels = np.empty((self._frames(len(samples)), op.n_mels), FLOAT32)
