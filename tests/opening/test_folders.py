@@ -109,6 +109,8 @@ def test_strays_beside_class_folders(make):
     assert (len(found.open()), found.left_out) == (2, {"other": 2})
     with pytest.raises(bl.Error, match="2 media files outside any class folder"):
         bl.open(make.folder(make.pictures("1.png", "2.png", "thumbs/1.png"), name="flat"))
+    with pytest.raises(bl.Error, match="4 media files outside any class folder"):
+        bl.open(make.folder(make.pictures(*(f"{'more/' * (n > 3)}{n}.png" for n in range(9))), name="half"))
 
 
 def test_links_are_followed_and_loops_end(make):

@@ -47,6 +47,21 @@ def test_only_a_list_of_files_joins_splits(make):
             bl.open(source)
 
 
+@pytest.mark.parametrize("kind", ["idx", "png"])
+def test_an_archive_in_a_list_keeps_its_splits_apart(make, kind):
+    content = make.zip({f"{split}/1.{kind}": getattr(make, kind)(1) for split in ("train", "test")})
+    paths = [make.file(name, content) for name in ("a.zip", "b.zip")]
+    for source in (paths[:1], paths):
+        with pytest.raises(bl.Error, match="several splits"):
+            bl.open(source)
+    assert len(bl.open(paths, split="test")) == 2
+
+
+def test_a_stray_file_does_not_shorten_a_split(make):
+    root = make.folder({f"{name}.idx": make.idx(1) for name in ("train", "train_more", "test", "mean")})
+    assert len(bl.open(root, split="train")) == 2
+
+
 def test_unknown_splits(make):
     with pytest.raises(bl.Error, match="known ones are 'train'"):
         bl.open(make.file("train.idx", make.idx(1)), split="val")

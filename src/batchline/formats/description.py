@@ -15,7 +15,6 @@ from batchline.core.errors import Error
 from batchline.core.field import Field, Kind
 from batchline.dataset.dataset import Dataset
 from batchline.formats.base import Source
-from batchline.formats.restored import restored
 from batchline.storage.files import File
 
 NAME = "_batchline.json"  # Arrow and Spark pass over names that begin with an underscore
@@ -61,6 +60,8 @@ def restore(ds: Dataset, source: Source) -> Dataset | None:
     """`ds` with the fields that it was exported with, or None if its files are no export."""
     if (entries := _entries(source)) is None:
         return None
+    from batchline.formats.restored import restored
+
     stored = dict(ds.columns)
     columns = {
         name: restored(stored.pop(entry.stored_as), entry.field, f"{NAME} beside {source.files[0].name}", entry.base64)

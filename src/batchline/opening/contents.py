@@ -3,8 +3,6 @@
 import posixpath
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from batchline.core.errors import Error, listed
 from batchline.formats import description, folder
@@ -12,40 +10,13 @@ from batchline.formats.folder import Group
 from batchline.formats.split_names import split_in
 from batchline.opening import names
 from batchline.opening.mounting import mount
-from batchline.opening.recognition import ARCHIVES, HEAD_BYTES, Recogniser, Verdict, explain
+from batchline.opening.previews import are_previews
+from batchline.opening.recognition import ARCHIVES, HEAD_BYTES, Recogniser, Stored, Verdict, explain
 from batchline.opening.sources import Listing
-from batchline.storage.files import File
 from batchline.storage.paths import Paths
 from batchline.storage.trees import Run, Tree
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
-FEW_MEDIA = 3  # so few can be mere previews
-RIVALS_TRIED = 4
-ANY_ARRAYS = ("npy", "hdf5", "svhn")  # beside class folders, these hold features, weights or annotations
-
-
-class Stored(NamedTuple):
-    """A file that has been listed but not looked at."""
-
-    tree: Tree
-    path: str
-    rank: int  # the place in the source of the item that it comes from
-    is_named: bool
-    depth: int  # the layers of packing around it
-
-    @property
-    def folder(self) -> str:
-        return self.path[: self.path.rfind("/") + 1]
-
-
-@dataclass
-class Found:
-    stored: Stored
-    verdict: Verdict
-
-    @property
-    def file(self) -> File:
-        return self.verdict.file
 
 
 class Contents:
@@ -55,9 +26,9 @@ class Contents:
         self.listing, self.format, self.recogniser = listing, format, Recogniser(format)
         self.takes_media = format in (None, "folder")
         self.media: list[Group] = []
-        self.metadata: list[Found] = []
-        self.data: list[Found] = []
-        self.rest: list[Found] = []  # looked at, and no data
+        self.metadata: list[Verdict] = []
+        self.data: list[Verdict] = []
+        self.rest: list[Verdict] = []  # looked at, and no data
         self.exports: set[str] = set()  # the folders that an export wrote
         self.left_out: Counter[str] = Counter()
         self.trees = dict.fromkeys(item.tree for item in listing.items)
@@ -65,8 +36,8 @@ class Contents:
         self.waiting: list[Stored] = []
         for rank, item in enumerate(listing.items):
             self._add(item.tree, item.runs(), rank, item.is_named, depth=0)
-        while self._look():
-            pass
+        while archives := self._sort_out(self._worth_a_look()):
+            self._open_archives(archives)
         self._choose()
         self.left_out["hidden"] = sum(tree.hidden for tree in self.trees)
 
@@ -86,37 +57,41 @@ class Contents:
                     self.waiting.append(Stored(tree, parent + name, rank, is_named, depth))
             self.media += [folder.group(tree, parent, kind, own) for kind, own in by_kind.items() if kind]
 
-    def _look(self) -> bool:
-        """Judge the waiting files that could matter, and tell whether that opened any archive."""
-        waiting, self.waiting = self._without_twins(self.waiting), []
+    def _worth_a_look(self) -> list[Stored]:
+        """Take the waiting files, less those that cannot matter. Beside media, nearly none can."""
+        files, self.waiting = self._without_twins(self.waiting), []
         if self.format is None:
-            waiting = [stored for stored in waiting if not self._takes_as_metadata(stored)]
+            files = [stored for stored in files if not self._takes_as_metadata(stored)]
         described = tuple(found.stored.folder for found in self.metadata)
-        rivals = [stored for stored in waiting if not stored.folder.startswith(described)]
-        if self.media and (not self.takes_media or self._outweigh_media(rivals)):
+        rivals = (stored for stored in files if not stored.folder.startswith(described))
+        if self.media and (
+            not self.takes_media
+            or are_previews(self.media, rivals, self.recogniser.judge, are_exported=bool(self.exports))
+        ):
             self._leave_out_media()
         if self.media or self.metadata:
-            chosen = [stored for stored in waiting if stored.is_named or self._is_another_split(stored)]
+            chosen = [stored for stored in files if stored.is_named or self._is_another_split(stored)]
         else:
-            indexes = {stored.path[:-4] + ".idx" for stored in waiting if stored.path.endswith(".rec")}  # RecordIO's
-            chosen = [stored for stored in waiting if stored.path not in indexes]
-        self.left_out["other"] += len(waiting) - len(chosen)
-        judged = [Found(stored, self._judge(stored)) for stored in chosen]
-        for found in judged:
-            self._adopt(found)
-        self.data += [found for found in judged if found.verdict.kind not in (None, *ARCHIVES)]
-        is_bare = not self.media and all(found.verdict.kind == "table" for found in self.data)
+            indexes = {stored.path[:-4] + ".idx" for stored in files if stored.path.endswith(".rec")}  # RecordIO's
+            chosen = [stored for stored in files if stored.path not in indexes]
+        self.left_out["other"] += len(files) - len(chosen)
+        return chosen
+
+    def _sort_out(self, files: list[Stored]) -> list[Verdict]:
+        """Add each file to the data or the rest, but give back the archives that are to be opened."""
+        judged = self.recogniser.judge_all(files)
+        self.data += [found for found in judged if found.kind not in (None, *ARCHIVES)]
+        lacks_data = not self.media and all(found.kind == "table" for found in self.data)
         archives = []
-        for found in (found for found in judged if found.verdict.kind in (None, *ARCHIVES)):
-            is_archive = found.verdict.kind or names.suffix(found.stored.path) in names.ARCHIVE_SUFFIXES
-            if not (is_archive and (found.stored.is_named or is_bare or self._is_another_split(found.stored))):
+        for found in (found for found in judged if found.kind in (None, *ARCHIVES)):
+            is_archive = found.kind or names.suffix(found.stored.path) in names.ARCHIVE_SUFFIXES
+            if not (is_archive and (found.stored.is_named or lacks_data or self._is_another_split(found.stored))):
                 self.rest.append(found)
-            elif found.verdict.kind:
+            elif found.kind:
                 archives.append(found)
             else:
-                raise explain(found.verdict)
-        self._open_archives(archives)
-        return bool(archives)
+                raise explain(found)
+        return archives
 
     def _without_twins(self, files: list[Stored]) -> list[Stored]:
         plainest: dict[tuple[Tree, str], str] = {}
@@ -127,58 +102,16 @@ class Contents:
         self.left_out["twins"] += len(files) - len(kept)
         return kept
 
-    def _judge(self, stored: Stored) -> Verdict:
-        if (file := stored.tree.file(stored.path)) is None:
-            raise Error(f"{posixpath.join(stored.tree.name, stored.path)} is a broken link. Mend or remove it.")
-        verdict = self.recogniser.judge(file, stored.depth)
-        if self.format == "layout" and not stored.is_named and names.is_document(stored.path):
-            return verdict._replace(kind=None)
-        if verdict.kind is None and not verdict.fault and stored.is_named and not self.takes_media:
-            return verdict._replace(kind=self.format)
-        return verdict
-
-    def _adopt(self, found: Found) -> None:
-        """A tar that is named like WebDataset shards is one, even if its first samples did not show it."""
-        kind = found.verdict.kind
-        if kind in ARCHIVES and self.recogniser.by_pattern.get(names.pattern(found.stored.path)) == "webdataset":
-            found.verdict = found.verdict._replace(kind="webdataset")
-
     def _takes_as_metadata(self, stored: Stored) -> bool:
         if stored.is_named or stored.path[len(stored.folder) :].lower() not in METADATA_NAMES:
             return False
-        verdict = self._judge(stored)
+        verdict = self.recogniser.judge(stored)
         if verdict.fault:
             raise verdict.fault
         if b"file_name" not in verdict.file.head(64 * HEAD_BYTES).replace(b"\0", b"").lower():
             return False
-        self.metadata.append(Found(stored, verdict._replace(kind="table")))
+        self.metadata.append(verdict._replace(kind="table"))
         return True
-
-    def _outweigh_media(self, files: list[Stored]) -> bool:
-        """Whether the media are previews beside data files, and not the data. Only a few files are looked at."""
-        by_suffix: dict[str, list[Stored]] = {}
-        for stored in files:
-            if not stored.is_named and not names.is_document(stored.path):
-                by_suffix.setdefault(names.suffix(stored.path), []).append(stored)
-        are_few = self.media_count <= FEW_MEDIA and len(self.media) == 1
-        are_in_classes = len({group.folder for group in self.media}) > 1 and not self.exports
-        for alike in sorted(by_suffix.values(), key=len, reverse=True)[:RIVALS_TRIED]:
-            first, sample = alike[0], self.media[0].tree.file(Paths(self.media[0].paths)[0])
-            if not (rival := first.tree.file(first.path)) or not sample or self._annotates(first):
-                continue
-            is_larger = rival.size * len(alike) > sample.size * self.media_count
-            kind = self._judge(first).kind if is_larger or are_few else None
-            if kind in ("table", *ARCHIVES):
-                if is_larger and are_few:
-                    return True
-            elif kind and not (are_in_classes and kind in ANY_ARRAYS):
-                return True
-        return False
-
-    def _annotates(self, stored: Stored) -> bool:
-        """Whether a file shares its name with a medium, as a mask or an embedding does."""
-        stem = posixpath.basename(stored.path).partition(".")[0].encode(errors="surrogateescape") + b"."
-        return any(group.paths.startswith(stem) or b"/" + stem in group.paths for group in self.media)
 
     def _is_another_split(self, stored: Stored) -> bool:
         """Whether this is a test.zip beside an unpacked train/."""
@@ -188,13 +121,13 @@ class Contents:
         splits = {split_in(path) for path in unpacked} - {None}
         return bool(splits) and split_in(posixpath.basename(stored.path)) not in (None, *splits)
 
-    def _open_archives(self, archives: list[Found]) -> None:
+    def _open_archives(self, archives: list[Verdict]) -> None:
         tables = {posixpath.basename(found.file.path) for found in self.data}
         stems = set()
         for found in sorted(archives, key=lambda found: (found.stored.rank, found.stored.path)):
             stem = posixpath.splitext(found.file.path)[0]
             is_alone = len(archives) == 1 and not self.data and not self.media
-            archive = mount(found.verdict, found.stored.folder, is_alone)
+            archive = mount(found, is_alone)
             is_unpacked = bool(tables) and any(posixpath.basename(path) in tables for path in archive.visible)
             if not found.stored.is_named and (is_unpacked or stem in stems):
                 self.left_out["twins"] += 1
@@ -203,19 +136,19 @@ class Contents:
             if is_alone:
                 self.title = posixpath.basename(stem)
             self.trees[archive] = None
-            self._add(archive, archive.walk(), found.stored.rank, False, found.verdict.depth + 1)
+            self._add(archive, archive.walk(), found.stored.rank, False, found.depth + 1)
 
     def _choose(self) -> None:
         if self.takes_media and not self.data and not self.metadata:
             self._take_unnamed_media()
-        if self.media or any(found.verdict.kind != "table" for found in self.data):
+        if self.media or any(found.kind != "table" for found in self.data):
             self._leave_out_tables()
         self._check_one_format()
         if self.data:
             self._leave_out_media()
         for found in self.rest:
-            if found.stored.is_named and (found.verdict.fault or not self.data):
-                raise explain(found.verdict)
+            if found.stored.is_named and (found.fault or not self.data):
+                raise explain(found)
         if not (self.data or self.media or self.metadata):
             raise self._nothing_found()
         self.data.sort(key=lambda found: (found.stored.rank, names.natural(found.stored.path)))
@@ -224,9 +157,9 @@ class Contents:
         """Images and clips that lack a telling extension."""
         rest, self.rest = self.rest, []
         for found in rest:
-            stored, verdict = found.stored, found.verdict
-            is_plain = not verdict.fault and verdict.depth == stored.depth
-            if is_plain and (kind := folder.kind_by_content(verdict.file.head(folder.HEAD_BYTES))):
+            stored = found.stored
+            is_plain = not found.fault and found.depth == stored.depth
+            if is_plain and (kind := folder.kind_by_content(found.file.head(folder.HEAD_BYTES))):
                 self.media.append(folder.group(stored.tree, stored.folder, kind, [stored.path[len(stored.folder) :]]))
             else:
                 self.rest.append(found)
@@ -239,12 +172,12 @@ class Contents:
         self.media, self.metadata = [], []
 
     def _leave_out_tables(self) -> None:
-        kept = [found for found in self.data if found.verdict.kind != "table" or found.stored.is_named]
+        kept = [found for found in self.data if found.kind != "table" or found.stored.is_named]
         self.left_out["other"] += len(self.data) - len(kept)
         self.data = kept
 
     def _check_one_format(self) -> None:
-        examples = {found.verdict.kind: found.file.path for found in reversed(self.data)}
+        examples = {found.kind: found.file.path for found in reversed(self.data)}
         if self.media and self.listing.is_file_list and self.data:
             examples["folder"] = Paths(self.media[0].paths)[0]
         if len(examples) > 1:
@@ -254,7 +187,7 @@ class Contents:
             )
 
     def _nothing_found(self) -> Error:
-        candidates = [found.verdict for found in self.rest if not names.is_document(found.stored.path)]
+        candidates = [found for found in self.rest if not names.is_document(found.stored.path)]
         if fault := next((verdict.fault for verdict in candidates if verdict.fault), None):
             return fault
         if candidates and self.format is None:

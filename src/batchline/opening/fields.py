@@ -88,6 +88,8 @@ def named_codes(column: Column) -> dict[str, NDArray[Any]]:
 class Classes(Column):
     """Labels from stored values: `table[codes[row]]`, or else the stored numbers, through `table` if there is one."""
 
+    is_lookup = True
+
     def __init__(
         self, stored: Column, classes: list[str] | None, table: Rows | None = None, codes: NDArray[Any] | None = None
     ) -> None:

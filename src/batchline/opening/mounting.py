@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from batchline.storage.archives import Archive
 
 
-def mount(verdict: Verdict, folder: str, is_alone: bool) -> "Archive":
-    """Open an archive that lies in `folder`, as if it had been unpacked there without its wrapping folders.
+def mount(verdict: Verdict, is_alone: bool) -> "Archive":
+    """Open an archive as if it had been unpacked where it lies, without its wrapping folders.
 
     Beside others, it keeps its own name where that tells a class or a split, as in cat.tar or train.zip.
     """
-    archive = _open(verdict)
+    archive, folder = _open(verdict), verdict.stored.folder
     folders = {posixpath.dirname(path) for path in archive.visible if not names.is_document(path)}
     common = posixpath.commonpath(list(folders)).split("/") if folders else []
     wrappers = list(takewhile(lambda name: name and not names.plain_split(name), common))

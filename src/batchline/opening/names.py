@@ -95,10 +95,10 @@ def file_splits(paths: Collection[str]) -> dict[str, str | None]:
     names = {path: blank(plain_name(posixpath.basename(path))) for path in paths}
     distinct = set(names.values())
     splits = _named_splits(distinct)
-    all_are_worded = all(map(split_in, distinct))
+    any_word_counts = bool(splits) or all(map(split_in, distinct))
     for name in distinct - splits.keys():
         last_word = "".join(_telling_words(posixpath.splitext(name)[0])[-1:])
-        if split := split_in(name if all_are_worded else last_word):
+        if split := split_in(name if any_word_counts else last_word):
             splits[name] = split
     return {path: splits.get(name) for path, name in names.items()}
 

@@ -3,8 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from batchline.opening.contents import Found
-from batchline.opening.recognition import Recogniser, stub_fault
+from batchline.opening.recognition import Recogniser, Verdict, stub_fault
 from batchline.storage.blobs import Blobs
 from batchline.storage.files import File
 from batchline.storage.paths import Paths, pack
@@ -13,7 +12,7 @@ TRIED_SUFFIXES = ("", ".gz", ".xz", ".bz2")
 
 
 class Neighbours:
-    def __init__(self, data: Iterable[Found]) -> None:
+    def __init__(self, data: Iterable[Verdict]) -> None:
         self.homes = {found.file.name: found.stored.tree for found in data}
         self.given: dict[str, File] = {}  # by name
 

@@ -2,7 +2,6 @@
 
 import inspect
 import posixpath
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +12,10 @@ from batchline.formats.base import Source
 from batchline.formats.folder import Group
 from batchline.formats.split_names import canonical, split_in
 from batchline.opening import names
-from batchline.opening.contents import FEW_MEDIA, Contents, Found, Stored
+from batchline.opening.contents import Contents
 from batchline.opening.neighbours import Neighbours
+from batchline.opening.previews import FEW_MEDIA
+from batchline.opening.recognition import Stored, Verdict
 
 OTHER = "other"  # the split of what belongs to none, beside a single named one
 
@@ -24,9 +25,9 @@ class Part:
     """One split: data files of one format, or media."""
 
     format: str
-    data: list[Found] = field(default_factory=list)
+    data: list[Verdict] = field(default_factory=list)
     media: list[Group] = field(default_factory=list)
-    suspects: list[Found] = field(default_factory=list)  # named like the data, but not recognised
+    suspects: list[Verdict] = field(default_factory=list)  # named like the data, but not recognised
 
     @property
     def media_count(self) -> int:
@@ -50,8 +51,13 @@ def divide(contents: Contents, options: Mapping[str, Any]) -> Parts:
 
 
 def joined(contents: Contents, parts: Parts) -> Part | None:
-    """The files of a list as one split, in their order. None where splits lie inside them."""
-    if contents.metadata or sum(len(part.data) for part in parts.values()) > len(contents.data):
+    """The files of a list as one split, in their order. None if one of them holds several splits itself."""
+    holders = [
+        {found.file.outermost.name for found in part.data}
+        | {group.tree.source.outermost.name for group in part.media if group.tree.source}
+        for part in parts.values()
+    ]
+    if contents.metadata or sum(map(len, holders)) > len(set().union(*holders)):
         return None
     labels = {group.folder: group.label for part in parts.values() for group in part.media}
     media = [group._replace(label=labels.get(group.folder)) for group in contents.media]
@@ -67,7 +73,7 @@ def _title_split(contents: Contents) -> str | None:
 
 
 def _data_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
-    format = contents.data[0].verdict.kind
+    format = contents.data[0].kind
     assert format is not None
     suspects = _suspects(contents)
     contents.left_out["other"] += len(contents.rest) - len(suspects)
@@ -103,7 +109,7 @@ def _splits_by_name(files: list[Stored]) -> dict[str, str | None]:
     return {path: first[path] or second[path] for path in by_folder}
 
 
-def _inner_splits(format: str, found: Found, options: Mapping[str, Any]) -> list[str | None]:
+def _inner_splits(format: str, found: Verdict, options: Mapping[str, Any]) -> list[str | None]:
     splits: Callable[..., list[str]] | None = getattr(registry.get(format), "splits", None)
     if splits is None:
         return []
@@ -115,7 +121,7 @@ def option_names(function: Callable[..., object]) -> list[str]:
     return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
 
 
-def _suspects(contents: Contents) -> list[Found]:
+def _suspects(contents: Contents) -> list[Verdict]:
     """The files that may be damaged parts of the dataset, and that must not be left out in silence."""
     if not contents.rest:
         return []
@@ -123,8 +129,8 @@ def _suspects(contents: Contents) -> list[Found]:
     suffixes = {names.suffix(found.stored.path) for found in contents.data} - {""}
     paths = {found.file.path for found in contents.data}
 
-    def is_suspect(found: Found) -> bool:
-        path, fault = found.stored.path, found.verdict.fault
+    def is_suspect(found: Verdict) -> bool:
+        path, fault = found.stored.path, found.fault
         if path.endswith(names.UNFINISHED_SUFFIXES):
             path = posixpath.splitext(path)[0]
             if names.twin_key(path) in paths:
@@ -143,18 +149,14 @@ def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     contents.left_out["other"] += len(contents.rest)
     _drop_inner_copy(contents)
     tables = _topmost(contents.metadata)
-    contents.left_out["other"] += len(contents.metadata) - len(tables)
     media = [group for group in contents.media if not group.folder.startswith(tuple(tables))]
-    places = names.folder_places({group.folder: True for group in media} | dict.fromkeys(tables, False), contents.title)
-    places |= {folder: names.Place(split, None) for folder, split in _exported_splits(contents).items()}
+    places = _places(contents, media, tables)
     described = {places[folder].split for folder in tables}
     is_in_classes = None in described and (len(tables) > 1 or bool(media)) and contents.listing.is_whole
     if is_in_classes or described & {places[group.folder].split for group in media}:
-        contents.left_out["other"] += len(tables)  # they describe only a part of their split
-        tables, media = {}, contents.media
-        places = names.folder_places({group.folder: True for group in media}, contents.title)
-    if list(places) == ["train/"] and not tables and _title_split(contents) not in (None, "train"):
-        places["train/"] = names.Place(None, "train")  # in val/, this can only be the class of trains
+        tables, media = {}, contents.media  # they describe only a part of their split
+        places = _places(contents, media, tables)
+    contents.left_out["other"] += len(contents.metadata) - len(tables)
     parts: Parts = {}
     for folder, found in tables.items():
         named = places[folder].split
@@ -169,6 +171,14 @@ def _media_parts(contents: Contents, options: Mapping[str, Any]) -> Parts:
     return parts
 
 
+def _places(contents: Contents, media: list[Group], tables: Mapping[str, Verdict]) -> dict[str, names.Place]:
+    folders = {group.folder: True for group in media} | dict.fromkeys(tables, False)
+    if folders == {"train/": True} and _title_split(contents) not in (None, "train"):
+        return {"train/": names.Place(None, "train")}  # in val/, this can only be the class of trains
+    exported = {folder: names.Place(split, None) for folder, split in _exported_splits(contents).items()}
+    return names.folder_places(folders, contents.title) | (exported if tables else {})
+
+
 def _drop_inner_copy(contents: Contents) -> None:
     """Some archives hold everything twice: in flowers/, and again in flowers/flowers/."""
     inner = f"{contents.title}/"
@@ -179,9 +189,9 @@ def _drop_inner_copy(contents: Contents) -> None:
         contents.media = outer
 
 
-def _topmost(tables: list[Found]) -> dict[str, Found]:
+def _topmost(tables: list[Verdict]) -> dict[str, Verdict]:
     """By folder, the metadata tables that lie below no other. JSONL wins over CSV."""
-    kept: dict[str, Found] = {}
+    kept: dict[str, Verdict] = {}
     for found in sorted(tables, key=lambda found: (found.stored.rank, found.stored.folder, -len(found.stored.path))):
         if not found.stored.folder.startswith(tuple(kept)):
             kept[found.stored.folder] = found
@@ -189,19 +199,18 @@ def _topmost(tables: list[Found]) -> dict[str, Found]:
 
 
 def _drop_unlabelled(part: Part, contents: Contents) -> None:
-    """Media beside the class folders are strays, unless they are the greater part."""
-    counts: Counter[bool] = Counter()
-    for group in part.media:
-        counts[group.label is None] += group.length
-    if len(counts) < 2:
+    """Media beside the class folders are strays, unless they are many."""
+    inside = sum(group.length for group in part.media if group.label is not None)
+    outside = part.media_count - inside
+    if not (inside and outside):
         return
     if contents.listing.is_file_list:
         part.media = [group._replace(label=None) for group in part.media]
-    elif counts[True] > counts[False]:
+    elif outside > min(inside, max(FEW_MEDIA, inside // 10)):
         raise Error(
-            f"{contents.listing.name} holds {counts[True]:,} media files outside any class folder, and "
-            f"{counts[False]:,} inside one. Choose either with a glob, such as *.jpg or */*.jpg."
+            f"{contents.listing.name} holds {outside:,} media files outside any class folder, and "
+            f"{inside:,} inside one. Choose either with a glob, such as *.jpg or */*.jpg."
         )
     else:
-        contents.left_out["other"] += counts[True]
+        contents.left_out["other"] += outside
         part.media = [group for group in part.media if group.label is not None]

@@ -22,8 +22,9 @@ SINGLE_DATASET_FORMATS = ("idx", "cifar", "stl10", "svhn")  # whose datasets all
 
 class Opened(NamedTuple):
     ds: Dataset  # under its stored field names
-    is_export: bool
     files: list[File]  # all that were looked into
+    split: str | None = None
+    is_export: bool = False
 
 
 def check_options(format: str, options: Mapping[str, Any]) -> None:
@@ -37,7 +38,7 @@ def open_media(part: Part, classes: Iterable[str], name: str, options: Mapping[s
     _check_downloaded(part.media)
     ds = folder.open(part.media, classes, name, **options)
     trees = dict.fromkeys(group.tree for group in part.media)
-    return Opened(ds, False, [tree.source for tree in trees if tree.source])
+    return Opened(ds, [tree.source for tree in trees if tree.source])
 
 
 def _check_downloaded(groups: list[folder.Group]) -> None:
@@ -57,8 +58,8 @@ def _check_downloaded(groups: list[folder.Group]) -> None:
 def open_data(part: Part, options: Mapping[str, Any], **about: Any) -> Opened:
     """`about` holds the attributes of the Source that do not come from the part."""
     for found in part.suspects:
-        if found.verdict.fault or not part.data:
-            raise explain(found.verdict, like=part.format)
+        if found.fault or not part.data:
+            raise explain(found, like=part.format)
     files, beside = [found.file for found in part.data], Neighbours(part.data)
     if beside.file(files[0], description.UNFINISHED):
         raise description.unfinished(posixpath.dirname(files[0].name))
@@ -68,9 +69,10 @@ def open_data(part: Part, options: Mapping[str, Any], **about: Any) -> Opened:
     ds = registry.get(part.format).open(source, **options)
     for found in part.suspects:
         if found.file.name not in beside.given:
-            raise explain(found.verdict, like=part.format)
+            raise explain(found, like=part.format)
     described = description.restore(ds, source)
-    return Opened(ds if described is None else described, described is not None, [*files, *beside.given.values()])
+    used = [*files, *beside.given.values()]
+    return Opened(ds if described is None else described, used, source.split, described is not None)
 
 
 def check_whole(part: Part, name: str) -> None:

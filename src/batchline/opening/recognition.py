@@ -1,7 +1,7 @@
 """What a file is, judged by its content: a format's data, an archive, a medium, or a fault to explain."""
 
+import posixpath
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchline.core.errors import Error
@@ -10,6 +10,7 @@ from batchline.opening import names
 from batchline.storage import compression
 from batchline.storage.compression import StreamError, Unpacked
 from batchline.storage.files import File
+from batchline.storage.trees import Tree
 
 HEAD_BYTES = 1024
 DEEPEST_NESTING = 4  # of compression and archives, counted together
@@ -23,31 +24,59 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _UNSUPPORTED = {b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip", b"Rar!": "RAR", b"\x04\x22\x4d\x18": "LZ4"}
 
 
+class Stored(NamedTuple):
+    """A file that has been listed but not looked at."""
+
+    tree: Tree
+    path: str
+    rank: int  # the place in the source of the item that it comes from
+    is_named: bool
+    depth: int  # the layers of packing around it
+
+    @property
+    def folder(self) -> str:
+        return self.path[: self.path.rfind("/") + 1]
+
+
 class Verdict(NamedTuple):
+    stored: Stored
     file: File  # unpacked
     kind: str | None  # a format's name, or one of ARCHIVES
     depth: int
     fault: Error | None = None  # what is plainly wrong with it
 
 
-@dataclass
 class Recogniser:
-    format: str | None = None  # the only one to try, where the user chose one
-
-    def __post_init__(self) -> None:
-        self.order = registry.sniffing_order() if self.format is None else [self.format]
+    def __init__(self, format: str | None = None) -> None:
+        """`format` is the only one to try, where the user chose one."""
+        self.format = format
+        self.order = registry.sniffing_order() if format is None else [format]
         self.by_pattern: dict[str, str] = {}
 
-    def judge(self, stored: File, depth: int = 0) -> Verdict:
-        """`depth` counts the layers of packing around the file."""
-        file = stored
+    def judge_all(self, files: list[Stored]) -> list[Verdict]:
+        """A tar that is named like WebDataset shards is one, even if its own first samples do not show it."""
+        return [
+            found._replace(kind="webdataset")
+            if found.kind == TAR and self.by_pattern.get(names.pattern(found.stored.path)) == "webdataset"
+            else found
+            for found in list(map(self.judge, files))
+        ]
+
+    def judge(self, stored: Stored) -> Verdict:
+        if (file := stored.tree.file(stored.path)) is None:
+            raise Error(f"{posixpath.join(stored.tree.name, stored.path)} is a broken link. Mend or remove it.")
         try:
-            file, head, depth = self.unpack(stored, depth)
+            file, head, depth = self.unpack(file, stored.depth)
             if fault := stub_fault(file, head):
-                return Verdict(file, None, depth, fault)
-            return Verdict(file, self._kind(file, head), depth)
+                return Verdict(stored, file, None, depth, fault)
+            kind = self._kind(file, head)
         except Error as error:
-            return Verdict(file, None, depth, error)
+            return Verdict(stored, file, None, stored.depth, error)
+        if stored.is_named and self.format != "folder":
+            kind = kind or self.format
+        elif self.format == "layout" and names.is_document(stored.path):
+            kind = None
+        return Verdict(stored, file, kind, depth)
 
     def unpack(self, file: File, depth: int = 0) -> tuple[File, bytes, int]:
         """The content under any compression, its first bytes, and its depth."""

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from batchline.core.errors import Error
@@ -29,8 +28,7 @@ class Item(NamedTuple):
             yield from [Run(folder, names)] if names[0] else self.tree.walk(folder)
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     name: str  # for messages
     items: list[Item]
     is_file_list: bool = False  # files that the user listed one by one, which are one dataset whatever their splits
@@ -52,7 +50,7 @@ def absolute(source: Sources) -> str | list[str]:
         return _absolute(source)
     if not isinstance(source, Iterable) or not (entries := list(source)):
         raise Error(f"A source is a path, a glob or a list of one or more paths, not {source!r:.80}.")
-    return [_absolute(entry) for entry in entries]
+    return _absolute(entries[0]) if len(entries) == 1 else [_absolute(entry) for entry in entries]
 
 
 def _absolute(entry: object) -> str:

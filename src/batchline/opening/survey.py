@@ -23,13 +23,14 @@ from batchline.storage.files import File
 class Survey:
     def __init__(self, source: sources.Sources, format: str | None = None, **options: Any) -> None:
         self.source, self.typed_format = sources.absolute(source), format
-        self.storage_options = options.pop("storage_options", None)
+        self.arguments: dict[str, Any] = options | {"format": format}
+        storage_options = options.pop("storage_options", None)
         self.fill = options.pop("fill", None) or {}
         if not isinstance(self.fill, Mapping):
             raise Error(f'fill= takes a value for each field, as in fill={{"age": 0}}, not {self.fill!r:.80}.')
         self.options = {name: value for name, value in options.items() if value is not None or name != "layout"}
         implied = "layout" if "layout" in self.options else "table" if "files" in self.options else None
-        self.listing = sources.expand(self.source, self.storage_options)
+        self.listing = sources.expand(self.source, storage_options)
         contents = Contents(self.listing, implied if format is None else registry.resolve(format))
         parts = divide(contents, self.options)
         order: list[str | None] = [*in_order({split for split in parts if split}), None]
@@ -57,12 +58,7 @@ class Survey:
         opened = self._open_part(chosen, part, fill, label)
         columns = dict(opened.ds.columns)
         if name := fields.class_name(columns, label, may_guess=not opened.is_export):
-            if columns[name].field.is_numeric and not self._is_text_elsewhere(part, opened, name, fill):
-                columns[name] = fields.from_numbers(columns[name], class_names)
-            else:
-                codes = self._codes(opened, chosen, name)
-                others = set() if class_names else self._all_class_names(part, name, fill, set(codes["names"].tolist()))
-                columns[name] = fields.from_names(columns[name], codes, others, class_names)
+            columns[name] = self._labels(part, opened, name, fill, class_names)
         elif class_names:
             raise Error(f"classes= needs a class field, and the fields are {listed(columns)}. Choose one with label=.")
         if label or not opened.is_export:
@@ -70,11 +66,10 @@ class Survey:
         for filled in fill.keys() - columns.keys() - opened.ds.columns.keys():
             raise unknown_name("field", filled, opened.ds.columns)
         ds = Dataset(columns, ids=opened.ds.ids)
-        arguments = {"split": split, "format": self.typed_format, "classes": class_names, "label": label}
-        options = self.options | {"fill": self.fill, "storage_options": self.storage_options}
+        arguments = {"split": split, "classes": class_names, "label": label} | self.arguments
         files = {file.outermost.name: file.outermost for file in opened.files}
         outline = digest([field.classes for field in ds.fields.values()], ds.ids.fingerprint() if part.media else "")
-        return Recipe(self.source, arguments | options, self.listing.locations(), [*files.values()], outline).attach(ds)
+        return Recipe(self.source, arguments, self.listing.locations(), [*files.values()], outline).attach(ds)
 
     def _choose(self, split: str | None) -> tuple[str | None, Part]:
         if split is not None:
@@ -106,12 +101,22 @@ class Survey:
         about = {"split": split, "fill": fill, "label": label, "format": self.typed_format}
         return reading.open_data(part, self.options, **about)
 
+    def _labels(
+        self, part: Part, opened: Opened, name: str, fill: Mapping[str, Any], classes: list[str] | None
+    ) -> Column:
+        stored = opened.ds[name]
+        if stored.field.is_numeric and not self._is_text_elsewhere(part, opened, name, fill):
+            return fields.from_numbers(stored, classes)
+        codes = self._codes(opened, name)
+        others = set() if classes else self._all_class_names(part, name, fill, set(codes["names"].tolist()))
+        return fields.from_names(stored, codes, others, classes)
+
     def _all_class_names(self, part: Part, name: str, fill: Mapping[str, Any], own: set[str]) -> set[str]:
         """The values of a text field in every split, also in those beside the source that share a value with it."""
         found = own | self._class_names(name, fill, but=part)
         if self.listing.is_whole and (beside := siblings.other_splits(self.listing.name)):
             with suppress(Error):  # they were not asked for, so their faults are no reason to fail
-                theirs = Survey(beside, self.typed_format, fill=self.fill, **self.options)._class_names(name, fill)
+                theirs = Survey(beside, **self.arguments)._class_names(name, fill)
                 found |= theirs if theirs & found else set()
         return found
 
@@ -132,9 +137,10 @@ class Survey:
                     opened = self._open_part(split, part, {}, None)
                 column: Column | None = opened.ds.columns.get(name)
                 if column is not None and fields.holds_names(column):
-                    found.update(self._codes(opened, split, name)["names"].tolist())
+                    found.update(self._codes(opened, name)["names"].tolist())
         return found
 
-    def _codes(self, opened: Opened, split: str | None, name: str) -> cache.Arrays:
-        key = digest([file.identity for file in opened.files], split, name, self.typed_format, self.options, self.fill)
+    def _codes(self, opened: Opened, name: str) -> cache.Arrays:
+        identities = [file.identity for file in opened.files]
+        key = digest(identities, opened.split, name, self.typed_format, self.options, self.fill)
         return cache.arrays("labels", key, lambda: fields.named_codes(opened.ds[name]), source=self.listing.name)

@@ -76,9 +76,9 @@ class Unpacked(CachedFile):
 def inflate(file: File, codec: str, size: int = CHUNK_BYTES) -> Iterator[tuple[bytes, int]]:
     """The content in chunks of up to `size` bytes, each with the number of packed bytes read for it."""
     decoder, failure = _decoder(codec)
-    position, data = 0, b""
+    data = file.head(2 * size) if size < CHUNK_BYTES else b""  # a look at the start must not fetch a remote file
+    position = count = len(data)
     while True:
-        count = 0
         if not data and (decoder.eof or decoder.needs_input):
             count = min(size // 2, file.size - position)
             data = file.read(position, count)
@@ -100,6 +100,7 @@ def inflate(file: File, codec: str, size: int = CHUNK_BYTES) -> Iterator[tuple[b
             raise StreamError(f"{file.name} is incomplete: its {codec} data is cut short. Download or copy it again.")
         data = decoder.unused_data if decoder.eof else b""
         yield chunk, count
+        count = 0
 
 
 def _decoder(codec: str) -> tuple[Any, Any]:
