@@ -27,7 +27,7 @@ def test_csv_iter(tmp_path):
     (tmp_path / "y.csv").write_text("7\n8\n9\n")
     _, batch = CSVIter(tmp_path / "x.csv", (2, 2), tmp_path / "y.csv", batch_size=2)
     assert (batch.data[0][0].tolist(), batch.label[0].tolist(), batch.pad) == ([[9, 10], [11, 12]], [9, 7], 1)
-    assert next(CSVIter(tmp_path / "x.csv", (4,), dtype="int32")).label[0].tolist() == [0]
+    assert next(CSVIter(tmp_path / "x.csv", 4, dtype="int32")).label[0].tolist() == [0]
     with pytest.raises(bl.Error, match="4 numbers a line"):
         CSVIter(tmp_path / "x.csv", (3,))
 
@@ -44,6 +44,13 @@ def test_image_record_iter_crops_mirrors_and_normalises(pack):
     expected = (IMAGES[:4, :, 2:10][:, :, ::-1] - np.array([100, 0, 0])) / [1, 2, 1] * 0.5
     assert np.allclose(batches[0].data[0], expected.transpose(0, 3, 1, 2), atol=1e-3)
     assert (batches[2].label[0].tolist(), batches[2].pad) == ([8, 9, 0, 1], 2)
+
+
+def test_image_record_iter_centres_and_pads_as_mxnet_does(pack):
+    (image,) = next(ImageRecordIter(pack, (3, 5, 9), 1, dtype="uint8")).data[0]
+    assert np.array_equal(image.transpose(1, 2, 0), IMAGES[0, 1:6, 1:10])
+    (image,) = next(ImageRecordIter(pack, (3, 10, 14), 1, dtype="uint8", pad=2, fill_value=127)).data[0]
+    assert np.array_equal(image.transpose(1, 2, 0), np.pad(IMAGES[0], [(1, 1), (1, 1), (0, 0)], constant_values=127))
 
 
 def test_image_record_iter_enlarges_small_pictures(pack):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soundfile
 
 import batchline as bl
 from batchline.core.field import class_field
@@ -82,3 +83,29 @@ def test_pair_never_guesses():
         with pytest.raises(bl.Error, match=message):
             bl.pair(faces, voices)
     assert list(bl.pair(faces, labelled("voice", "cb"), how="inner")["voice"]) == ["b1", "c0"]
+
+
+@pytest.mark.parametrize(("rate", "channels", "remedy"), [(16000, 1, "Resample"), (8000, 2, "Mono")])
+def test_unlike_audio_is_made_alike_after_concat(tmp_path, rate, channels, remedy):
+    for name, (own_rate, own_channels) in {"a": (8000, 1), "b": (rate, channels)}.items():
+        (tmp_path / name).mkdir()
+        soundfile.write(tmp_path / name / "clip.wav", np.full((own_rate // 4, own_channels), 0.5), own_rate)
+    ds = bl.concat([bl.open(tmp_path / "a"), bl.open(tmp_path / "b")])
+    assert [len(sample["audio"]) for sample in ds] == [2000, rate // 4]
+    for unlike in (lambda: ds), ds.cache, (lambda: ds.map(audio=np.copy)):
+        with pytest.raises(bl.Error, match=remedy):
+            list(bl.Loader(unlike(), 2))
+    (batch,) = bl.Loader(ds.map(audio=[bl.Mono(), bl.Resample(4000)]), 2, buckets=bl.Buckets("audio"))
+    assert batch["audio_length"].tolist() == [1000, 1000]
+    assert np.allclose(batch["audio"][:, 500], 0.5, atol=1e-3)
+
+
+def test_a_shared_field_with_nan_agrees_with_itself():
+    ds = bl.Dataset({"x": [1.0, np.nan], "y": [[np.nan], [2.0]]})
+    assert list(bl.join(ds, ds.with_index()).fields) == ["x", "y", "index"]
+
+
+def test_a_split_by_a_redrawn_partner_is_refused():
+    paired = bl.pair(labelled("face", "aabb"), labelled("voice", "abab"))
+    with pytest.raises(bl.Error, match=r"Split before bl\.pair"):
+        paired.split(train=0.5, val=0.5, group="voice")

@@ -148,3 +148,30 @@ def test_cache_is_refused_after_anything_random(ds):
         with pytest.raises(bl.Error, match="random"):
             random.cache()
     assert np.array_equal(ds.cache().map(image=bl.RandomFlip(1))[3]["image"], IMAGES[3, :, ::-1])
+
+
+def test_indexing_as_numpy_and_dicts_suggest(ds):
+    assert ds[np.array(3)]["name"] == "n3"
+    assert "image" in ds
+    assert "other" not in ds
+    with pytest.raises(bl.Error, match="not the tuple"):
+        ds["image"][0, 1]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (np.ma.masked_array([1, 2], [False, True]), "row 1 has a missing value"),
+        (np.zeros(2, [("id", "i8"), ("score", "f4")]), "'id', 'score'"),
+        (["a", "b", None], "at row 2.*None"),
+        ([1, None], "at row 1.*None"),
+    ],
+)
+def test_sources_that_would_be_misread_are_refused(source, message):
+    with pytest.raises(bl.Error, match=message):
+        bl.Dataset({"x": source})
+
+
+def test_unequal_rows_are_named_when_a_column_is_stacked():
+    with pytest.raises(bl.Error, match="Row 2"):
+        np.asarray(bl.Dataset({"x": [[1], [2], [3, 4]]})["x"])

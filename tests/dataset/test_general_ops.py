@@ -110,3 +110,10 @@ def test_tokens_from_text_are_padded():
     (batch,) = bl.Loader(ds, 3)
     assert batch["words"].tolist() == [[97, -1, -1, -1], [97, 98, 99, -1], [97, 98, -1, -1]]
     assert batch["words_length"].tolist() == [1, 3, 2]
+
+
+def test_a_cast_to_a_narrower_float_does_not_overflow_silently():
+    ds = bl.Dataset({"x": [np.inf, 1e10]}).map(x=bl.Cast("float16"))
+    assert ds[0]["x"] == np.inf
+    with pytest.raises(bl.Error, match=r"Row 1.*float16 cannot hold"):
+        ds[1]

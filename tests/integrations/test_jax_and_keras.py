@@ -77,7 +77,10 @@ def keras_case():
     plain = ds.map(face=[bl.Cast("float32"), bl.Reshape(1)])
     expected = model.predict({name: np.asarray(plain[name]) for name in names}, verbose=0)
     assert np.allclose(model.predict(bl.Loader(plain, 8).keras(x=names, y=None), verbose=0), expected, atol=1e-4)
-    assert bl.Loader(plain, 8, last="pad").keras(x=names)[6][2].tolist() == [1] * 5 + [0] * 3
+    whole, padded = (bl.Loader(plain, 8, last=last) for last in ("keep", "pad"))
+    assert np.allclose(model.predict(padded.keras(x=names, y=None), verbose=0), expected, atol=1e-4)
+    assert np.isclose(*(model.evaluate(each.keras(x=names), verbose=0) for each in (whole, padded)))
+    assert bl.Loader(plain, 4, last="pad", shard=(1, 2)).keras(x=names)[6][2].tolist() == [1, 0, 0, 0]
     with pytest.raises(bl.Error, match="if 'faces' is meant"):
         bl.check_inputs(bl.Loader(plain.rename(face="faces"), 8), model)
 

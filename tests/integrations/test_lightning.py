@@ -1,3 +1,10 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -56,3 +63,21 @@ def test_resuming_mid_epoch_and_at_an_epochs_end(tmp_path, saving, step, validat
     whole = fit(tmp_path / "first", validate=validate, **saving)
     resumed = fit(tmp_path / "second", tmp_path / "first" / f"step={step}.ckpt", validate=validate, **saving)
     assert resumed.seen == whole.seen[step:]
+
+
+def test_two_devices_share_the_rows_and_resume(tmp_path):
+    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    job = [sys.executable, Path(__file__).with_name("lightning_job.py"), tmp_path]
+    result = subprocess.run(job, env=os.environ | loopback, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+
+    def logs(name):
+        return zip(*(json.loads((tmp_path / f"{name}-{rank}.json").read_text()) for rank in range(2)), strict=True)
+
+    trained, validated = logs("whole")
+    alone = bl.Loader(bl.Dataset({"x": np.arange(29)}), 8, shuffle=True)
+    expected = [(epoch, batch["x"].tolist()) for epoch in range(3) for batch in alone]
+    assert [(epoch, first + second) for (epoch, first), (_, second) in zip(*trained, strict=True)] == expected
+    assert sorted(validated[0] + validated[1]) == sorted([*range(29)] * 3)
+    for step in 4, 6:
+        assert list(next(logs(f"from-{step}"))) == [steps[step:] for steps in trained]

@@ -178,3 +178,37 @@ def test_a_slurm_batch_script_is_not_a_job(monkeypatch):
     for name, value in {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}.items():
         monkeypatch.setenv(name, value)
     assert len(bl.Loader(numbers(8), 1, shard=True)) == 8
+
+
+def test_a_state_is_refused_if_rows_have_changed_bucket():
+    ds = bl.Dataset(
+        {"a": [np.arange(size) for size in range(1, 21)], "b": [np.arange(21 - size) for size in range(20)]}
+    )
+    state = bl.Loader(ds, 2, buckets=bl.Buckets("a")).state_dict()
+    bl.Loader(ds.map(a=bl.Cast("float32")), 2, buckets=bl.Buckets("a")).load_state_dict(state)
+    with pytest.raises(bl.Error, match="ordering"):
+        bl.Loader(ds, 2, buckets=bl.Buckets("b")).load_state_dict(state)
+
+
+def test_balanced_weights_take_a_label_that_was_cast():
+    ds = bl.Dataset({"label": [0] * 990 + [1] * 10}).map(label=bl.Cast("float32"))
+    (batch,) = bl.Loader(ds, 1000, weights="balanced")
+    assert 0.4 < batch["label"].mean() < 0.6
+
+
+@pytest.mark.parametrize("view", [slice(None), slice(None, None, -1)])
+def test_rows_prepared_in_blocks_equal_rows_read_batch_by_batch(view):
+    ds = bl.Dataset({"image": IMAGES, "plain": IMAGES, "label": np.arange(3000)})
+    ds = ds.map(image=[bl.RandomCrop(8, padding=2), bl.RandomFlip(), bl.Normalize()])[view]
+    make_batch = bl.Loader(ds, 7, shuffle=True).indexed_epoch()
+    for step, batch in enumerate(bl.Loader(ds, 7, shuffle=True)):
+        assert all(np.array_equal(values, batch[name]) for name, values in make_batch(step).items())
+
+
+def test_a_field_of_one_length_is_one_bucket():
+    ragged = bl.Dataset({"x": [np.arange(size) for size in range(1, 7)]})
+    for ds in ragged.map(x=bl.Pad(9)), bl.Dataset({"x": np.ones((6, 9))}):
+        loader = bl.Loader(ds, 4, buckets=bl.Buckets("x", [4, 20]))
+        assert ([batch["x"].shape for batch in loader], loader.bucket_lengths) == ([(4, 9), (2, 9)], [9])
+    with pytest.raises(bl.Error, match="Buckets needs"):
+        bl.Loader(numbers(6), 4, buckets=bl.Buckets("x"))

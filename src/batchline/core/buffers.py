@@ -1,8 +1,10 @@
 """Batch memory that is used again once nothing refers to it, since fresh pages cost more than filling them."""
 
 import math
+import mmap
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 SMALLEST_BYTES = 1 << 16  # below this, malloc recycles well enough
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 32
-ALIGNMENT = 64
+HUGE_PAGE_BYTES = 1 << 21
 
-_Block = tuple[int, int, NDArray[np.uint8]]  # size, aligned address, memory
+_Block = tuple[int, int, NDArray[np.uint8]]  # size, address, memory
 _idle: deque[_Block] = deque(maxlen=IDLE_BLOCKS)
 
 
@@ -41,6 +43,15 @@ def empty(shape: Sequence[int | None], dtype: DTypeLike) -> NDArray[Any]:
     return np.asarray(_Lease(_take_block(size), sizes, dtype))
 
 
+def keep_temporaries() -> None:
+    """Have malloc recycle working arrays of up to a few megabytes, a library's among them.
+
+    glibc keeps twice as much freed memory as the largest block that it has seen freed (see M_MMAP_THRESHOLD in
+    mallopt(3)). Until it has seen a large one, such arrays go back to the system, and are faulted in again each time.
+    """
+    np.empty(8 << 20, np.uint8)
+
+
 def release() -> None:
     """Give idle memory back to the system."""
     _idle.clear()
@@ -55,8 +66,13 @@ def _take_block(needed: int) -> _Block:
             return block
     while idle and sum(block[0] for block in idle) + size > IDLE_BYTES:
         _claim(idle.pop(0))
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return size, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, memory
+    # Straight from the system: blocks from malloc, dropped in any order, leave holes in every thread's heap.
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # a kernel without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(pages, np.uint8)
+    return size, memory.ctypes.data, memory
 
 
 def _claim(block: _Block) -> bool:

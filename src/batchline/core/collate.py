@@ -62,7 +62,8 @@ def padded_length(lengths: NDArray[np.int64], padding: Padding) -> int:
     if padding.length is not None and longest > padding.length:
         raise MisfitError(
             f"its length is {longest:,}, over the {padding.length:,} that it is to be padded to. "
-            "Raise the length, or cut rows first with bl.RandomClip or a callable.",
+            "Raise the length, or cut rows first with bl.RandomClip or a callable. With buckets, a callable that "
+            "draws a length must draw it from bl.Apply(function, rng=True).",
             int(lengths.argmax()),
         )
     return longest if padding.length is None else padding.length

@@ -16,6 +16,8 @@ from batchline.core.rows import Keys, Rows, Values, checked_row, checked_rows, f
 FINGERPRINT_ROWS = 32
 SCAN_ROWS = 256
 
+Prepared = Callable[[slice], Values]  # reads a part of the rows that it was prepared for, each part once
+
 
 class Located(NamedTuple):
     """Where rows lie in memory, so that a kernel can read them without a copy first."""
@@ -41,6 +43,7 @@ class Column(ABC):
     inputs: tuple["Column", ...] = ()  # the columns that this one is computed from
     draws = 0  # how many random steps this column itself takes
     needs_whole_batches = False  # whether a row's value depends on the rest of its batch
+    is_lookup = False  # whether it adds no more than a few array operations to reading its inputs
     origin: tuple[Callable[..., "Column"], tuple[Any, ...]] | None = None  # if set, pickles as this call
 
     @abstractmethod
@@ -57,6 +60,19 @@ class Column(ABC):
     def locate(self, rows: Rows) -> Located | None:
         """The rows' places in memory, if they are stored there in the field's own dtype."""
         return None
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the rows need little more than to be copied or located."""
+        return self.is_lookup and all(column.is_in_memory for column in self.inputs)
+
+    def prepare(self, rows: Rows, keys: Keys) -> Prepared | None:
+        """For rows so cheap that Python's calls would dominate: make those calls once for many batches."""
+        if not self.is_in_memory:
+            return None
+        if self.field.shape:
+            return lambda part: self.read(rows[part], keys[part])
+        return self.read(rows, keys).__getitem__
 
     def pieces(self, rows: Rows, keys: Keys) -> list[Piece]:
         """Look through views that only remap rows, to reach stored pixels or encoded bytes."""
@@ -101,6 +117,11 @@ class Column(ABC):
         for column in self.inputs:
             yield from column.walk()
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a row's value can change from one epoch to the next."""
+        return any(column.draws for column in self.walk())
+
     def __getitem__(self, index: Any) -> Any:
         """One value for a row number; a batch of values for a slice, row numbers or a mask."""
         if isinstance(index, int | np.integer):
@@ -115,7 +136,10 @@ class Column(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise Error("A column is read from its source, so it cannot become an array without a copy.")
-        return np.asarray(collate.stack(self[:], self.field), dtype)
+        try:
+            return np.asarray(collate.stack(self[:], self.field), dtype)
+        except collate.MisfitError as error:
+            raise Error(f"Row {error.slot}: {error}") from None
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return self.origin or super().__reduce_ex__(protocol)

@@ -40,10 +40,11 @@ class Probed(Column):
 
 def field_of(examples: Sequence[Any]) -> Field:
     """The field that holds all of `examples`."""
-    if all(isinstance(example, str) for example in examples):
-        return TEXT
-    if all(isinstance(example, bytes) for example in examples):
-        return BYTES
+    if isinstance(examples[0], str | bytes):
+        field = TEXT if isinstance(examples[0], str) else BYTES
+        for slot, example in enumerate(examples):
+            _as_string(example, field, slot)
+        return field
     arrays = [_numeric(example, slot) for slot, example in enumerate(examples)]
     if len({array.ndim for array in arrays}) > 1:
         raise Error(f"the rows have different numbers of axes: {sorted({array.ndim for array in arrays})}.")

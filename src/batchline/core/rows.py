@@ -29,6 +29,8 @@ def checked_rows(index: Any, count: int) -> Rows:
     """Turn a slice, row numbers or a mask into row numbers in range."""
     if isinstance(index, slice):
         return np.arange(*index.indices(count))
+    if isinstance(index, tuple):  # NumPy would take it for one index on each axis
+        raise Error(f"Only rows can be chosen, by a list and not the tuple {index!r:.80}. For more axes, use [i][j].")
     rows = np.asarray(index)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
         raise Error(f"Rows are chosen by a number, a slice, a list of numbers or a mask, not by {index!r:.80}.")

@@ -1,7 +1,8 @@
 """What a thread knows while it reads one batch: work that fields share, and where the time goes."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -27,6 +28,17 @@ def shared(key: Hashable, compute: Callable[[], T]) -> T:
         results[key] = compute()
     result: T = results[key]
     return result
+
+
+@contextmanager
+def sharing() -> Iterator[None]:
+    """Make a block count as one batch for `shared`, unless it is part of one already."""
+    outer = current.results
+    current.results = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        current.results = outer
 
 
 class stage:  # noqa: N801 - reads as a function: `with stage("decode"):`

@@ -39,7 +39,7 @@ class LoaderIter(DataIter):
     def iter_next(self) -> bool:
         self._batches = self._batches or iter(self.loader)
         for batch in self._batches:
-            self.current_batch = self._as_data_batch(self.loader.batch_rows, batch)
+            self._latest_batch = self._as_data_batch(self.loader.batch_rows, batch)
             return True
         return False
 

@@ -102,9 +102,9 @@ class CSVIter(FileIter):
     def __init__(
         self,
         data_csv: Location,
-        data_shape: Sequence[int],
+        data_shape: int | Sequence[int],
         label_csv: Location | None = None,
-        label_shape: Sequence[int] = (1,),
+        label_shape: int | Sequence[int] = (1,),
         batch_size: int = 1,
         *,
         dtype: DTypeLike | None = None,
@@ -126,7 +126,8 @@ class CSVIter(FileIter):
         )
 
 
-def _numbers(location: Any, shape: Sequence[int], dtype: DTypeLike | None) -> Any:
+def _numbers(location: Any, shape: int | Sequence[int], dtype: DTypeLike | None) -> Any:
+    shape = shape if isinstance(shape, Sequence) else (shape,)
     parts = []
     for path in sorted(Path(location).glob("[!.]*")) if Path(location).is_dir() else [Path(location)]:
         try:

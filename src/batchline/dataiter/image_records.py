@@ -106,10 +106,7 @@ def _augmentation(data_shape: Sequence[int], given: dict[str, Any], *, as_bytes:
         pad, fill = given["pad"], given["fill_value"]
         if given["resize"] < max(size):
             steps.append(_Enlarge([max(1, side - 2 * pad) for side in size], interpolation))
-        if given["rand_crop"]:
-            steps.append(ops.RandomCrop(size, padding=pad, fill=fill))
-        else:
-            steps.append(ops.CenterCrop(size))
+        steps.append((ops.RandomCrop if given["rand_crop"] else _MiddleCrop)(size, padding=pad, fill=fill))
     if given["brightness"] or given["contrast"] or given["saturation"]:
         steps.append(ops.ColorJitter(given["brightness"], given["contrast"], given["saturation"]))
     if given["mirror"] or given["rand_mirror"]:
@@ -134,6 +131,20 @@ class _Enlarge(ops.Resize):
         factors = (least / sizes).max(axis=1, keepdims=True, initial=1)
         for at, (height, width) in enumerate(np.maximum(sizes * factors, least).astype(int).tolist()):
             resize(plans[at : at + 1], height, width, 0, 0)
+
+
+class _MiddleCrop(ops.RandomCrop):
+    """Pad, and keep the middle. Unlike torchvision, MXNet always leaves an odd pixel over at the end."""
+
+    is_random = False
+
+    def move(self, plans: Plans, rows: Rows, keys: Keys, salt: int) -> None:
+        from batchline.ops.image.kernels.planning import center_crop
+
+        odd = (plans["length"] > self.size) * ((plans["length"] - self.size) % 2)
+        for at in np.flatnonzero(odd.any(axis=1)).tolist():
+            center_crop(plans[at : at + 1], *(plans["length"][at] - odd[at]).tolist())
+        center_crop(plans, *self.size)
 
 
 def _labels(ds: Dataset, width: int) -> Column:

@@ -68,7 +68,7 @@ class DataIter:
     """
 
     batch_size = 0
-    current_batch = DataBatch(None, pad=0)
+    _latest_batch = DataBatch(None, pad=0)
 
     def __init__(self, batch_size: int = 0) -> None:
         self.batch_size = batch_size
@@ -87,29 +87,29 @@ class DataIter:
             raise Error(f"{type(self).__name__} must override next, or else iter_next and getdata.")
         if not self.iter_next():
             raise StopIteration
-        known = self.current_batch
+        known = self._latest_batch
         extras = known.bucket_key, known.provide_data, known.provide_label
         return DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex(), *extras)
 
     def iter_next(self) -> bool:
         """Move to the next batch, and say whether there is one."""
         try:
-            self.current_batch = next(self)
+            self._latest_batch = next(self)
         except StopIteration:
             return False
         return True
 
     def getdata(self) -> Sequence[Any] | None:
-        return self.current_batch.data
+        return self._latest_batch.data
 
     def getlabel(self) -> Sequence[Any] | None:
-        return self.current_batch.label
+        return self._latest_batch.label
 
     def getpad(self) -> int | None:
-        return self.current_batch.pad
+        return self._latest_batch.pad
 
     def getindex(self) -> Any:
-        return self.current_batch.index
+        return self._latest_batch.index
 
 
 class UnknownArgumentError(Error, TypeError):

@@ -18,12 +18,8 @@ class ResizeIter(DataIter):
     def __init__(self, data_iter: DataIter, size: int, reset_internal: bool = True, **unknown: Any) -> None:
         refuse_unknown(self, unknown)
         super().__init__(getattr(data_iter, "batch_size", 0))
-        self.data_iter, self.size, self.reset_internal, self.cur = (
-            data_iter,
-            whole_number("size", size),
-            reset_internal,
-            0,
-        )
+        self.data_iter, self.reset_internal = data_iter, reset_internal
+        self.size, self.cur = whole_number("size", size), 0
         self.provide_data = getattr(data_iter, "provide_data", [])
         self.provide_label = getattr(data_iter, "provide_label", [])
         self.default_bucket_key = getattr(data_iter, "default_bucket_key", None)
@@ -40,7 +36,7 @@ class ResizeIter(DataIter):
             self.data_iter.reset()
             if (batch := next(self.data_iter, None)) is None:
                 raise Error("The iterator inside ResizeIter has no batches after its reset.")
-        self.current_batch, self.cur = batch, self.cur + 1
+        self._latest_batch, self.cur = batch, self.cur + 1
         return True
 
 
@@ -65,9 +61,8 @@ class PrefetchingIter(DataIter):
         self.provide_data = _merged(self.iters, "provide_data", rename_data)
         self.provide_label = _merged(self.iters, "provide_label", rename_label)
         self.default_bucket_key = getattr(self.iters[0], "default_bucket_key", None)
-        super().__init__(
-            self.provide_data[0].shape[0] if self.provide_data else getattr(self.iters[0], "batch_size", 0)
-        )
+        described = self.provide_data[0].shape[0] if self.provide_data else None
+        super().__init__(described or int(getattr(self.iters[0], "batch_size", 0)))
         self._prefetcher: Prefetcher[DataBatch | None] = Prefetcher(len(self.iters))
         weakref.finalize(self, self._prefetcher.close)
         self._fetch()
@@ -93,7 +88,7 @@ class PrefetchingIter(DataIter):
             self._prefetcher.close()
             return False
         self._fetch()
-        self.current_batch = DataBatch(
+        self._latest_batch = DataBatch(
             [array for batch in present for array in batch.data or ()],
             [array for batch in present for array in batch.label or ()],
             present[0].pad,

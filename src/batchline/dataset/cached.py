@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.audio import seen_values, states_rates
 from batchline.core import collate
 from batchline.core.column import Column, Located
 from batchline.core.errors import Error, whole_number
@@ -25,11 +26,14 @@ os.register_at_fork(before=_storing.acquire, after_in_parent=_storing.release, a
 
 def cached_columns(columns: Mapping[str, Column], max_bytes: int | None) -> dict[str, Column]:
     for name, column in columns.items():
-        if any(part.draws for part in column.walk()):
+        if column.is_random:
             raise Error(
                 f"The field {name!r} is random, so a cache would repeat one draw in every epoch. Call cache() before "
                 "random ops and bl.pair, and wrap a repeatable callable as bl.Apply(function, pure=True)."
             )
+        if column.field.kind == "audio" and column.field.rate is None and states_rates(column):
+            rates = seen_values(column, "rate")
+            raise Error(f"The field {name!r} has several sample rates, {rates} Hz. Put bl.Resample before cache().")
     if max_bytes is None:
         max_bytes = usable_memory() // 4 // launched_local_ranks()
     budget = _Budget(whole_number("max_bytes", max_bytes))

@@ -6,11 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.audio import read_audio, states_rates
 from batchline.core.column import SCAN_ROWS, Column
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.field import Field
 from batchline.core.hashing import digest, row_seeds, seed_of
-from batchline.core.rows import Keys, Rows, fixed_keys
+from batchline.core.rows import Keys, Rows, Values, fixed_keys
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.views import Concat, Take, View
 
@@ -35,16 +36,30 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 def _concat_field(name: str, columns: list[Column]) -> Column:
     fields = [column.field for column in columns]
     first = fields[0]
+    if all(map(_is_plain_audio, columns)) and len({(field.rate, field.shape[1:]) for field in fields}) > 1:
+        return _MixedAudio(columns, first.replace(rate=first.rate if len({f.rate for f in fields}) == 1 else None))
     for field in fields:
         if _essence(field) != _essence(first):
             raise Error(
                 f"The field {name!r} is {first} in one dataset and {field} in another. Make them agree first, "
-                "with ops such as Cast, Grayscale or Resample, or with classes=[...] in bl.open."
+                "with ops such as Cast, Grayscale, Resample or the same Pad, or with classes=[...] in bl.open."
             )
     if any(field.classes != first.classes for field in fields):
         classes = _merged_classes([field.classes or [] for field in fields])
         columns = [_Renumbered(column, classes) for column in columns]
     return Concat(columns)
+
+
+def _is_plain_audio(column: Column) -> bool:
+    field = column.field
+    return field.kind == "audio" and field.dtype == np.float32 and field.padding is None and states_rates(column)
+
+
+class _MixedAudio(Concat):
+    """Like a folder of unlike clips: a batch raises until Resample and Mono have made them alike."""
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        return read_audio(self, rows, keys)
 
 
 def _essence(field: Field) -> tuple[object, ...]:
@@ -123,8 +138,11 @@ class _Match:
         self.keys = self.left[matched]
 
     def _check_comparable(self, left: Column, right: Column) -> None:
-        if any(column.field.shape or any(part.draws for part in column.walk()) for column in (left, right)):
-            raise Error(f"Rows cannot be matched on {self.what!r}: a key must be one fixed number or text a row.")
+        if any(column.field.shape or column.is_random for column in (left, right)):
+            raise Error(
+                f"Rows cannot be matched on {self.what!r}: a key must be one fixed number or text a row. "
+                "If a callable makes it, declare it repeatable with bl.Apply(function, pure=True)."
+            )
         if (left.field.classes is None) != (right.field.classes is None):
             raise Error(
                 f"{self.what!r} has class names in only one of the datasets, so its numbers may mean different things. "
@@ -183,21 +201,23 @@ def _first_difference(one: Column, other: Column) -> int | None:
     for start in range(0, len(one), SCAN_ROWS):
         rows = slice(start, start + SCAN_ROWS)
         for row, (x, y) in enumerate(zip(_named(one, rows), _named(other, rows), strict=True), start):
-            if not (np.array_equal(x, y) if isinstance(x, np.ndarray) or isinstance(y, np.ndarray) else x == y):
+            if not _same(x, y):
                 return row
     return None
+
+
+def _same(x: Any, y: Any) -> bool:
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+        return np.array_equal(x, y, equal_nan=True)
+    return np.ndim(x) == np.ndim(y) and bool(x == y or (x != x and y != y))  # NaN agrees with NaN
 
 
 class _Draw:
     """Picks each row's partner from its random key, so that all of the partner's fields agree."""
 
     def __init__(self, match: _Match, salt: int, redraw: bool) -> None:
-        self.keys, self.starts, self.counts, self.candidates = (
-            match.keys,
-            match.starts,
-            match.counts,
-            match.right_by_key,
-        )
+        self.keys, self.candidates = match.keys, match.right_by_key
+        self.starts, self.counts = match.starts, match.counts
         self.salt, self.redraw = salt, redraw
 
     def __call__(self, rows: Rows, keys: Keys) -> tuple[Rows, Keys]:

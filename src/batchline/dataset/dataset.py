@@ -72,14 +72,19 @@ class Dataset:
             if index not in self.columns:
                 raise unknown_name("field", index, self.columns)
             return self.columns[index]
+        if getattr(index, "shape", None) == ():  # such as an element of torch.randperm
+            return self[index.item()]
         rows = range(self._count)[index] if isinstance(index, slice) else checked_rows(index, self._count)
         return Dataset({name: Take(column, rows) for name, column in self.columns.items()}, ids=Take(self.ids, rows))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         """Several samples in one read, which PyTorch's DataLoader prefers."""
-        rows = checked_rows(indices, self._count)
+        rows = checked_rows(list(indices), self._count)
         batch = self.read(rows, fixed_keys(len(rows)))
         return [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.columns
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[row] for row in range(self._count))

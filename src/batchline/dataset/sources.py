@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core.collate import MisfitError
 from batchline.core.column import Column
-from batchline.core.errors import Error
+from batchline.core.errors import Error, listed
 from batchline.core.field import TEXT, Field, array_field, class_field
 from batchline.core.hashing import digest
 from batchline.core.memory import ArrayColumn
@@ -31,7 +32,8 @@ def as_column(name: str, source: Any) -> Column:
     try:
         column = _column_over(source)
     except Error as error:
-        raise Error(f"The field {name!r} cannot be used: {error}") from error
+        row = f" at row {error.slot}" if isinstance(error, MisfitError) and isinstance(source, list | tuple) else ""
+        raise Error(f"The field {name!r} cannot be used{row}: {error}") from error
     if name == "label" and column.field.dtype.kind in "iu" and not column.field.shape:
         column.field = class_field()
     return column
@@ -41,6 +43,12 @@ def _column_over(source: Any) -> Column:
     is_container = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if not is_container or isinstance(source, str | bytes | Mapping) or getattr(source, "shape", None) == ():
         raise Error(f"it must be an array, or anything else with a length and [i], not {source!r:.80}.")
+    if hasattr(source, "toarray"):
+        raise Error("batches are dense, and this is a sparse matrix. Pass its .toarray().")
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        raise Error(f"its rows have the fields {listed(source.dtype.names)}. Pass each as a column of its own.")
+    if hasattr(source, "mask") and np.ma.is_masked(source):
+        raise Error(f"row {np.ma.getmaskarray(source).nonzero()[0][0]} has a missing value. Pass its .filled(value).")
     if hasattr(source, "chunks") and isinstance(getattr(source, "dtype", None), np.dtype):
         return StoredArray(source)
     if hasattr(source, "__array__"):
@@ -50,11 +58,11 @@ def _column_over(source: Any) -> Column:
         source = array.tolist()
     if not len(source):
         return ArrayColumn(np.empty(0))
-    if isinstance(source, list | tuple | range):
-        if all(isinstance(value, int | float | np.number) for value in source):
-            return _column_over(np.array(source)) if np.array(source).dtype != object else Items(source, source)
-        return Items(source, source)
-    return Items(source, _probe(source))
+    if not isinstance(source, list | tuple | range):
+        return Items(source, _probe(source))
+    if all(isinstance(value, int | float | np.number) for value in source) and (array := np.array(source)).dtype != "O":
+        return _column_over(array)
+    return Items(source, source)
 
 
 def _probe(source: Sequence[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchline.core.column import Column
 from batchline.core.errors import Error, whole_number
 from batchline.core.hashing import noise, seed_of, to_unit
 from batchline.core.rows import Rows
@@ -49,6 +50,11 @@ def _fractions(shares: Mapping[str, float], count: int) -> list[float]:
 
 
 def _codes(argument: str, values: Any, count: int) -> Rows:
+    if isinstance(values, Column) and values.is_random:
+        raise Error(
+            f"{argument}= needs values that stay the same in every epoch. Split before bl.pair and random ops, "
+            "and wrap a repeatable callable as bl.Apply(function, pure=True)."
+        )
     array = np.asarray(values)
     if array.shape != (count,):
         raise Error(f"{argument}= needs one value for each of the {count:,} rows, and its shape is {array.shape}.")

@@ -1,6 +1,7 @@
 """Columns that only remap rows."""
 
 import copy
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.column import Column, Piece, merge_pieces
+from batchline.core.column import Column, Piece, Prepared, merge_pieces
 from batchline.core.field import Field, Padding
 from batchline.core.hashing import digest
 from batchline.core.rows import Keys, Rows, Values
@@ -16,6 +17,8 @@ from batchline.core.rows import Keys, Rows, Values
 
 class View(Column):
     """Another column's rows, chosen by `remap`."""
+
+    is_lookup = True
 
     def __init__(self, column: Column) -> None:
         self.inputs, self.field = (column,), column.field
@@ -25,6 +28,9 @@ class View(Column):
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         return self.inputs[0].read(*self.remap(rows, keys))
+
+    def prepare(self, rows: Rows, keys: Keys) -> Prepared | None:
+        return self.inputs[0].prepare(*self.remap(rows, keys))
 
     def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
         return self.inputs[0].read_padded(*self.remap(rows, keys), padding)
@@ -71,7 +77,7 @@ class Concat(Column):
     def __init__(self, columns: Sequence[Column], field: Field | None = None) -> None:
         self.inputs = tuple(columns)
         self.starts = np.cumsum([0, *map(len, columns)])
-        axes = zip(*(column.field.shape for column in columns), strict=True)
+        axes = itertools.zip_longest(*(column.field.shape for column in columns))
         shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
         self.field = (field or columns[0].field).replace(shape=shape)
 

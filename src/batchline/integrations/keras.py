@@ -4,9 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from batchline.core.errors import Error, require, unknown_name
 from batchline.loader.batches import MASK
 from batchline.loader.loader import Loader
+from batchline.loader.ranks import ALONE
 
 Names = str | Sequence[str]
 PyDataset: Any = require("keras", "keras").utils.PyDataset
@@ -37,13 +40,21 @@ class LoaderDataset(PyDataset):  # type: ignore[misc]
         if isinstance(batch, tuple):
             batch = dict(zip(self.loader.names, batch, strict=True))
         if self.y is None:
-            return (_pick(batch, self.x),)
-        weights = [batch[MASK] * 1.0] if MASK in batch else []  # filler rows count for nothing
-        return _pick(batch, self.x), _pick(batch, self.y), *weights
+            # Predictions must line up with rows, so only the padding at the epoch's end is cut off.
+            left = len(self.loader.dataset) - index * self.loader.batch_size
+            return (_pick(batch, self.x, slice(left) if self.loader.shard == ALONE else slice(None)),)
+        if MASK not in batch:
+            return _pick(batch, self.x), _pick(batch, self.y)
+        # Keras's metrics count rows of weight 0 too, so filler is cut out where that leaves a usable batch.
+        real = np.flatnonzero(batch[MASK].tolist())
+        rows = real if len(real) and self.loader.shard == ALONE else slice(None)
+        return _pick(batch, self.x, rows), _pick(batch, self.y, rows), batch[MASK][rows] * 1.0
 
     def on_epoch_end(self) -> None:
         self._epoch = None
 
 
-def _pick(batch: dict[str, Any], names: Names) -> Any:
-    return batch[names] if isinstance(names, str) else {name: batch[name] for name in names}
+def _pick(batch: dict[str, Any], names: Names, rows: Any = slice(None)) -> Any:
+    if not isinstance(names, str):
+        return {name: _pick(batch, name, rows) for name in names}
+    return np.array(batch[names], object)[rows] if isinstance(batch[names], list) else batch[names][rows]

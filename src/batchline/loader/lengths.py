@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from batchline.core.errors import Error, RecordError
+from batchline.core.hashing import digest
 from batchline.core.progress import progress
 from batchline.core.rows import Keys, Rows, fixed_keys
 from batchline.dataset.dataset import Dataset
@@ -22,18 +23,24 @@ class Widths:
             raise Error(f'buckets must be like bl.Buckets("audio"), not {buckets!r}.')
         self.ds, self.buckets, self.skip = ds.select(buckets.field), buckets, skip
         self.column = ds[buckets.field]
-        self.is_random = any(part.draws for part in self.column.walk())
         field = self.column.field
-        if not field.is_padded or (field.padding and field.padding.length):
+        if not field.is_padded and not (field.is_dense and field.shape):
             raise Error(
-                f"Buckets needs a field whose first axis varies, and {buckets.field!r} ({field}) has one length. "
-                "Leave out the buckets, or the op that fixes the length."
+                f"Buckets needs a field of clips, tokens or the like, and {buckets.field!r} is {field}. "
+                "Name another field, or leave out the buckets."
             )
+        self.only_length = field.shape[0] if field.padding is None else field.padding.length
 
     def __call__(self, rows: Rows, keys: Keys) -> Rows:
-        lengths = self._measure(self.ds, rows, keys) if self.is_random else self._lengths[rows]
+        if self.only_length:
+            return np.full(len(rows), self.only_length)
+        lengths = self._measure(self.ds, rows, keys) if self.column.is_random else self._lengths[rows]
         # Any row can stand in for an unreadable one in the widest bucket.
         return widths_of(np.where(lengths == UNREADABLE, self.bounds[-1], lengths), self.bounds)
+
+    def fingerprint(self) -> str:
+        """Other ops or another field can move rows between buckets, and so change the order."""
+        return digest(None if self.only_length else self.bounds.searchsorted(self._lengths))
 
     @functools.cached_property
     def _lengths(self) -> Rows:
@@ -41,8 +48,10 @@ class Widths:
 
     @functools.cached_property
     def bounds(self) -> Rows:
+        if self.only_length:
+            return np.array([self.only_length])
         candidates = [self._lengths]
-        if self.is_random and self.column.leaves() != [self.column]:  # a later epoch can draw a longer partner
+        if self.column.is_random and self.column.leaves() != [self.column]:  # a later epoch can draw a longer partner
             candidates += [self._measure_all(Dataset({self.buckets.field: leaf})) for leaf in self.column.leaves()]
         longest = max(int(lengths.max(initial=0)) for lengths in candidates)
         return self.buckets.bounds(self._lengths[self._lengths != UNREADABLE], longest)

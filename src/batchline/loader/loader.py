@@ -73,8 +73,10 @@ class Loader:
         self.skipped: list[RecordError] = []  # one for each bad row met so far, with its `row` and `field`
         self.batch_rows = np.empty(0, np.int64)  # the row numbers of the latest batch
 
+        if not isinstance(seed, int | np.integer):
+            raise Error(f"seed must be a whole number, not {seed!r}.")
         skip = on_error == "skip"
-        self._draws = Draws(len(ds), whole_number("seed", seed, -(2**63)), bool(shuffle), row_weights(ds, weights))
+        self._draws = Draws(len(ds), int(seed), bool(shuffle), row_weights(ds, weights))
         self._widths = None if buckets is None else Widths(ds, buckets, skip=skip)
         self._maker = BatchMaker(
             ds,
@@ -159,12 +161,12 @@ class Loader:
         if not steps_left:
             self._position = following
 
-        make = functools.partial(self._maker.make, epoch)
-        made = self._feed.run(make, epoch.blocks(runs), steps_left, self.threads)
+        sizes = self._feed.task_sizes()
+        tasks = (task for block in epoch.blocks(runs) for task in self._maker.tasks(epoch, block, sizes))
+        made = self._feed.run(tasks, steps_left, self.threads)
         with closing(made):
-            for batch, position.rows in zip(
-                self._maker.target.deliver(self._unbundled(made, set())), ends, strict=False
-            ):
+            batches = self._unbundled(self._maker.target.deliver(made), set())
+            for batch, position.rows in zip(batches, ends, strict=False):
                 self._batches += 1
                 steps_left -= 1
                 if not steps_left and self._position is position:
@@ -178,8 +180,8 @@ class Loader:
         self._position = self._start_of(position.epoch + 1)
 
         def batch(step: int) -> Any:
-            (steps,) = epoch.blocks([nth_step(runs, step)])
-            return next(self._maker.target.deliver(self._unbundled([self._maker.make(epoch, steps)], failed)))
+            made = (self._maker.make(epoch, steps) for steps in epoch.blocks([nth_step(runs, step)]))
+            return next(self._unbundled(self._maker.target.deliver(made), failed))
 
         return batch
 
@@ -221,6 +223,7 @@ class Loader:
             )
 
     def _start_of(self, epoch: int) -> Position:
+        """Batches that roll over stay in step with the present place, which may come from another batch size."""
         now = self._position
         return Position(epoch, self._first_place(Position(epoch, now.rows + (now.epoch - epoch) * len(self.dataset))))
 
@@ -232,12 +235,14 @@ class Loader:
         return max(-carried, -position.epoch * len(self.dataset))
 
     @functools.cached_property
-    def _data_fingerprint(self) -> str:
-        return self.dataset.fingerprint()
+    def _fixed_fingerprints(self) -> tuple[str, str, str | None]:
+        widths = None if self._widths is None else self._widths.fingerprint()
+        return self.dataset.fingerprint(), self._draws.fingerprint(), widths
 
     def _fingerprints(self) -> tuple[str, str]:
-        bucketing = self.buckets and (self.buckets.lengths, self.batch_size * self.shard.world_size, self.last)
-        return self._data_fingerprint, digest(self._draws.fingerprint(), self.last == "roll_over", bucketing)
+        data, draws, widths = self._fixed_fingerprints
+        bucketing = widths and (widths, self.batch_size * self.shard.world_size, self.last)
+        return data, digest(draws, self.last == "roll_over", bucketing)
 
     def __repr__(self) -> str:
         return f"Loader({self.dataset!r}, batch_size={self.batch_size})"

@@ -36,7 +36,8 @@ def load_state(state: Mapping[str, Any], fingerprints: tuple[str, str], count: i
     if order != fingerprints[1]:
         raise Error(
             "This loader state was saved with another seed or ordering. seed, shuffle, weights, buckets and the use of "
-            'last="roll_over" must be as they were and, with buckets, so must last and the global batch size.'
+            'last="roll_over" must be as they were and, with buckets, so must last, the global batch size and '
+            "the ops that set the lengths."
         )
     if not (-epoch * count if rolls else 0) <= rows <= count:
         raise Error(f"This loader state is damaged: it is at row {rows:,} of {count:,}.")

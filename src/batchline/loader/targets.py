@@ -1,14 +1,22 @@
 """Handing arrays to a framework."""
 
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.errors import Error, require, unknown_name
 
-T = TypeVar("T")
+
+class Bundle(Protocol):
+    """The batches of one task."""
+
+    batches: list[Any]
+
+
+T = TypeVar("T", bound=Bundle)
 
 
 class Target:
@@ -22,9 +30,9 @@ class Target:
         """Runs on a worker thread."""
         return array
 
-    def deliver(self, batches: Iterator[T]) -> Iterator[T]:
-        """Runs on the consumer's thread."""
-        return batches
+    def deliver(self, bundles: Iterator[T]) -> Iterator[T]:
+        """Runs on the consumer's thread, and is called before any `convert`."""
+        return bundles
 
 
 class Torch(Target):
@@ -36,6 +44,8 @@ class Torch(Target):
             raise Error(f"{device!r} is not a device that PyTorch knows: {error}") from error
         if self.device.type == "cuda" and not torch.cuda.is_available():
             raise Error(f"device={device!r} needs a GPU, and PyTorch finds none. Leave device out to stay on the CPU.")
+        if self.device.type == "cuda" and (self.device.index or 0) >= (count := torch.cuda.device_count()):
+            raise Error(f"There is no device {device!r}: PyTorch finds {count} GPUs, numbered from 0.")
         self.on_host, self.on_cuda = self.device.type == "cpu", self.device.type == "cuda"
         self.from_numpy = torch.from_numpy
 
@@ -53,36 +63,39 @@ class Torch(Target):
         with torch.cuda.device(self.gpu):
             return tensor.pin_memory()
 
-    def deliver(self, batches: Iterator[T]) -> Iterator[T]:
-        if self.on_cuda:
-            import torch
+    def deliver(self, bundles: Iterator[T]) -> Iterator[T]:
+        if not self.on_cuda:
+            return bundles if self.on_host else (_moved(bundle, self.device, non_blocking=False) for bundle in bundles)
+        import torch
 
-            self.gpu = torch.cuda.current_device() if self.device.index is None else self.device.index
-            return self._one_ahead(batches)
-        return batches if self.on_host else (_each_tensor(batch, lambda x: x.to(self.device)) for batch in batches)
+        self.gpu = torch.cuda.current_device() if self.device.index is None else self.device.index
+        return self._one_ahead(bundles)
 
-    def _one_ahead(self, batches: Iterator[T]) -> Iterator[T]:
+    def _one_ahead(self, bundles: Iterator[T]) -> Iterator[T]:
         import torch
 
         side = torch.cuda.Stream(self.gpu)
 
-        def start_copy() -> Any:
-            if (batch := next(batches, None)) is None:
+        def start_copy() -> T | None:
+            if (bundle := next(bundles, None)) is None:
                 return None
             with torch.cuda.stream(side):
-                return _each_tensor(batch, lambda tensor: tensor.to(side.device, non_blocking=True))
+                return _moved(bundle, side.device, non_blocking=True)
 
         ahead = start_copy()
-        while (batch := ahead) is not None:
+        while (bundle := ahead) is not None:
             current = torch.cuda.current_stream(self.gpu)
-            current.wait_stream(side)
-            _each_tensor(batch, lambda tensor, stream=current: tensor.record_stream(stream))  # type: ignore[misc]
-            try:
-                ahead = start_copy()
-            except Exception:  # the next batch's failure must not take this one with it
-                yield batch
-                raise
-            yield batch
+            current.wait_stream(side)  # before the next copy is queued, which the consumer need not wait for
+            for batch in bundle.batches:  # their memory belongs to the side stream, which would reuse it too soon
+                _each_tensor(batch, operator.methodcaller("record_stream", current))
+            ahead = start_copy()
+            yield bundle
+
+
+def _moved(bundle: T, device: Any, *, non_blocking: bool) -> T:
+    move = operator.methodcaller("to", device, non_blocking=non_blocking)
+    bundle.batches = [_each_tensor(batch, move) for batch in bundle.batches]
+    return bundle
 
 
 def _each_tensor(batch: Any, function: Callable[[Any], Any]) -> Any:

@@ -26,11 +26,13 @@ def row_weights(ds: Dataset, weights: Any) -> NDArray[np.float64] | None:
 
 
 def _balanced(ds: Dataset) -> NDArray[np.float64]:
-    names = [name for name, field in ds.fields.items() if field.kind == "class" and not field.shape]
+    names = [
+        name for name, field in ds.fields.items() if not field.shape and (field.kind == "class" or name == "label")
+    ]
     if "label" not in names and len(names) != 1:
         raise Error(
             f'weights="balanced" needs one class field, or one named "label", and there are {listed(names) or "none"}. '
-            "Set it before OneHot, or pass one number a row."
+            "After OneHot, pass one number a row."
         )
     labels = np.asarray(ds["label" if "label" in names else names[0]])
     _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)

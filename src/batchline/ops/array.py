@@ -2,49 +2,22 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchline.core import buffers, collate
+from batchline.core import buffers
 from batchline.core.column import Column
 from batchline.core.errors import Error, whole_number
 from batchline.core.field import Field, Padding, Shape, array_field, image_field
 from batchline.core.probed import Probed
 from batchline.core.rows import Keys, Rows, Values
-from batchline.core.scope import stage
 from batchline.ops.base import Op
-
-
-class _Converted(Column):
-    """Runs `convert(batch, field)` on a dense batch at once, or on each other value as a batch of one."""
-
-    def __init__(
-        self, column: Column, field: Field, op: Op, convert: Callable[[Any, Field], NDArray[Any]], *, same_lengths: bool
-    ) -> None:
-        self.inputs, self.field, self.convert, self.same_lengths = (column,), field, convert, same_lengths
-        self.stage = f"op {type(op).__name__}"
-
-    def __len__(self) -> int:
-        return len(self.inputs[0])
-
-    def read(self, rows: Rows, keys: Keys) -> Values:
-        values = self.inputs[0].read(rows, keys)
-        with stage(self.stage):
-            if isinstance(values, np.ndarray):
-                return self.convert(values, self.field)
-            converted = [self.convert(_as_array(value)[None], self.field)[0] for value in values]
-            return collate.stack(converted, self.field) if self.field.is_dense else converted
-
-    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
-        return self.inputs[0].lengths(rows, keys) if self.same_lengths else super().lengths(rows, keys)
-
-
-def _as_array(value: NDArray[Any] | bytes) -> NDArray[Any]:
-    return np.frombuffer(value, np.uint8).copy() if isinstance(value, bytes) else value
+from batchline.ops.mapped import Mapped
 
 
 def _require_numbers(field: Field) -> None:
@@ -70,27 +43,32 @@ class Cast(Op):
             column = column.fixed_bytes() or column
             size = column.field.shape[0] if column.field.shape else None
             field = Field("array", dtype, (size and size // dtype.itemsize,))
-            return _Converted(column, field, self, self._read_bytes, same_lengths=False)
+            return Mapped(column, field, "Cast", partial(_read_bytes, stored), reshapes=True)
         _require_numbers(field)
         if field.dtype == dtype:
             return column
         field = field.replace(dtype=dtype) if field.kind == "image" else Field("array", dtype, field.shape)
-        return _Converted(column, field, self, self._convert, same_lengths=True)
+        return Mapped(column, field, "Cast", partial(_cast, dtype))
 
-    def _read_bytes(self, batch: NDArray[np.uint8], field: Field) -> NDArray[Any]:
-        if batch.shape[1] % field.dtype.itemsize:
-            raise Error(f"{batch.shape[1]:,} bytes are not a whole number of {field.dtype} values.")
-        return batch.view(self.dtype).astype(field.dtype, copy=False)
 
-    @staticmethod
-    def _convert(batch: NDArray[Any], field: Field) -> NDArray[Any]:
-        if field.dtype.kind in "iu" and batch.size and not np.can_cast(batch.dtype, field.dtype):
-            limits, low, high = np.iinfo(field.dtype), batch.min().item(), batch.max().item()
-            if not limits.min - 1 < low <= high < limits.max + 1:
-                raise Error(f"{field.dtype} cannot hold values from {low} to {high}. Cast to a wider type.")
-        out = buffers.empty(batch.shape, field.dtype)
-        out[...] = batch
-        return out
+def _read_bytes(stored: np.dtype[Any], batch: NDArray[np.uint8], rows: Rows, keys: Keys) -> NDArray[Any]:
+    if batch.shape[1] % stored.itemsize:
+        raise Error(f"{batch.shape[1]:,} bytes are not a whole number of {stored.name} values.")
+    return batch.view(stored).astype(stored.newbyteorder("="), copy=False)
+
+
+def _cast(dtype: np.dtype[Any], batch: NDArray[Any], rows: Rows, keys: Keys) -> NDArray[Any]:
+    if dtype.kind in "iu" and batch.size and not np.can_cast(batch.dtype, dtype):
+        limits, low, high = np.iinfo(dtype), batch.min().item(), batch.max().item()
+        if not limits.min - 1 < low <= high < limits.max + 1:
+            raise Error(f"{dtype} cannot hold values from {low} to {high}. Cast to a wider type.")
+    out = buffers.empty(batch.shape, dtype)
+    try:
+        with np.errstate(over="raise"):
+            out[...] = batch
+    except FloatingPointError:
+        raise Error(f"{dtype} cannot hold a value this large. Cast to a wider type.") from None
+    return out
 
 
 @dataclass(frozen=True, init=False)
@@ -113,7 +91,7 @@ class Reshape(Op):
             shape = self._resolved(math.prod(size or 0 for size in given.shape))
         is_picture = given.kind == "image" or given.dtype == np.uint8
         field = (image_field if is_picture else array_field)(given.dtype, shape)
-        return _Converted(column, field, self, self._convert, same_lengths=False)
+        return Mapped(column, field, "Reshape", self._reshape, reshapes=True)
 
     def _resolved(self, count: int) -> tuple[int, ...]:
         known = abs(math.prod(self.shape))
@@ -122,7 +100,7 @@ class Reshape(Op):
             raise Error(f"a row of {count:,} values cannot take the shape {self.shape}.")
         return shape
 
-    def _convert(self, batch: NDArray[Any], field: Field) -> NDArray[Any]:
+    def _reshape(self, batch: NDArray[Any], rows: Rows, keys: Keys) -> NDArray[Any]:
         return batch.reshape(len(batch), *self._resolved(math.prod(batch.shape[1:])))
 
 
@@ -142,17 +120,16 @@ class OneHot(Op):
             len(given.classes or ()) if self.num_classes is None else whole_number("num_classes", self.num_classes, 1)
         )
         field = Field("array", np.dtype(np.float32), (*given.shape, count))
-        return _Converted(column, field, self, self._convert, same_lengths=bool(given.shape))
+        return Mapped(column, field, "OneHot", partial(_one_hot, count), reshapes=not given.shape)
 
-    @staticmethod
-    def _convert(batch: NDArray[Any], field: Field) -> NDArray[Any]:
-        count = field.shape[-1] or 0
-        if len(outside := batch[(batch < 0) | (batch >= count)]):
-            raise Error(f"the label {outside[0]} is not one of OneHot's {count} classes, 0 to {count - 1}.")
-        out = buffers.empty((*batch.shape, count), field.dtype)
-        out.fill(0)
-        out.reshape(-1, count)[np.arange(batch.size), batch.ravel()] = 1
-        return out
+
+def _one_hot(count: int, batch: NDArray[Any], rows: Rows, keys: Keys) -> NDArray[Any]:
+    if len(outside := batch[(batch < 0) | (batch >= count)]):
+        raise Error(f"the label {outside[0]} is not one of OneHot's {count} classes, 0 to {count - 1}.")
+    out = buffers.empty((*batch.shape, count), np.float32)
+    out.fill(0)
+    out.reshape(-1, count)[np.arange(batch.size), batch.ravel()] = 1
+    return out
 
 
 @dataclass(frozen=True)

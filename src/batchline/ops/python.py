@@ -3,19 +3,23 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core import collate
 from batchline.core.column import Column
-from batchline.core.errors import Error, listed
+from batchline.core.errors import Error, RecordError, listed
 from batchline.core.field import Field, class_field, image_field
 from batchline.core.hashing import row_seeds, seed_of
 from batchline.core.probed import Probed, field_of
-from batchline.core.rows import Keys, Rows, fixed_keys
-from batchline.core.scope import shared, stage
+from batchline.core.rows import Keys, Rows, Values, fixed_keys
+from batchline.core.scope import shared, sharing, stage
 from batchline.ops.base import Op, Step
+
+T = TypeVar("T")
+PROBE_TRIES = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,10 +63,17 @@ class Apply(Op):
     def call(self, values: Any, rows: Rows, keys: Keys, salt: int) -> Any:
         """The results for one batch of values."""
         seeds = row_seeds(rows, keys, salt).tolist() if self.rng else [None] * len(rows)
+        results = []
         with stage(f"python {self.name}"):
             if self.batched:
                 return self._call_once(values, seeds)
-            return [self._call_once(value, seed) for value, seed in zip(values, seeds, strict=True)]
+            try:
+                for value, seed in zip(values, seeds, strict=True):
+                    results.append(self._call_once(value, seed))
+            except Exception as error:
+                error.add_note(f"{self.name} raised this on row {rows[len(results)]}.")
+                raise
+        return results
 
     def _call_once(self, value: Any, seed: Any) -> Any:
         if self.pil:
@@ -83,6 +94,25 @@ def _is_torchvision(fn: Any) -> bool:
     if isinstance(fn, functools.partial):
         return _is_torchvision(fn.func)
     return str(getattr(fn, "__module__", "")).startswith("torchvision.")
+
+
+def _probe(count: int, run: Callable[[Rows, Keys], T]) -> T:
+    """`run` on the first readable row, since a Loader may be told to skip the others."""
+    errors = []
+    for row in range(min(count, PROBE_TRIES)):
+        try:
+            with sharing():
+                return run(np.array([row]), fixed_keys(1))
+        except RecordError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _as_batch(values: Values, field: Field) -> Values:
+    """Image files declare no size, but those that share one are stacked, as in a Loader's batch."""
+    if field.kind == "image" and isinstance(values, list) and len({image.shape for image in values}) == 1:
+        return collate.stack(values, field)
+    return values
 
 
 class _Computed(Probed):
@@ -109,10 +139,12 @@ class _Applied(_Computed):
         super().__init__([column], op)
         self.salt, self.field = salt, column.field
         if len(column):
-            self.field = _result_field(column.field, self.values(np.zeros(1, np.int64), fixed_keys(1))[0])
+            self.field = _result_field(column.field, _probe(len(column), self.values)[0])
 
     def values(self, rows: Rows, keys: Keys) -> Sequence[Any] | NDArray[Any]:
-        return self._counted(self.op.call(self.inputs[0].read(rows, keys), rows, keys, self.salt), rows)
+        given = self.inputs[0].read(rows, keys)
+        given = _as_batch(given, self.inputs[0].field) if self.op.batched else given
+        return self._counted(self.op.call(given, rows, keys, self.salt), rows)
 
 
 def _result_field(given: Field, example: Any) -> Field:
@@ -140,10 +172,10 @@ def map_samples(columns: Mapping[str, Column], step: Step) -> dict[str, Column]:
     op = as_op(step)
     if not isinstance(op, Apply) or op.pil:
         raise Error(f"{op!r} works on one field, so name it: ds.map({next(iter(columns))}=[...]).")
-    if not len(next(iter(columns.values()))):
+    if not (count := len(next(iter(columns.values())))):
         return dict(columns)
     function = _SampleFunction(columns, op)
-    given, results = function.run(np.zeros(1, np.int64), fixed_keys(1))
+    given, results = _probe(count, function.run)
     function.names = list(results)
     mapped: dict[str, Column] = {}
     for name, values in results.items():
@@ -175,6 +207,7 @@ class _SampleFunction:
         """What the function was first given, and the values that it returned, by field."""
         batch = {name: column.read(rows, keys) for name, column in self.columns.items()}
         if self.op.batched:
+            batch = {name: _as_batch(values, self.columns[name].field) for name, values in batch.items()}
             return batch, self._checked(self.op.call(dict(batch), rows, keys, self.salt))
         samples = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
         first = dict(samples[0])
@@ -195,5 +228,6 @@ class _SampleField(_Computed):
         self.function, self.name, self.field = function, name, field
 
     def values(self, rows: Rows, keys: Keys) -> Sequence[Any] | NDArray[Any]:
-        _, results = shared((self.function, rows.tobytes(), keys.tobytes()), lambda: self.function.run(rows, keys))
+        with sharing():  # a column read alone must still run each earlier function once
+            _, results = shared((self.function, rows.tobytes(), keys.tobytes()), lambda: self.function.run(rows, keys))
         return self._counted(results[self.name], rows)

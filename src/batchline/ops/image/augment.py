@@ -17,8 +17,9 @@ from batchline.ops.base import Op
 from batchline.ops.image import arguments
 from batchline.ops.image.arguments import Numbers, per_channel, settle
 from batchline.ops.image.layout import Layout, dimensions
-from batchline.ops.image.mapped import Mapped, in_kernel_dtype
+from batchline.ops.image.mapped import in_kernel_dtype
 from batchline.ops.image.values import check_gray_or_rgb
+from batchline.ops.mapped import Mapped
 
 
 class _Augmentation(Op):

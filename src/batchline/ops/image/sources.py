@@ -10,6 +10,7 @@ from batchline.codecs.image import EncodedImages
 from batchline.core.column import Located, Piece
 from batchline.core.errors import Error
 from batchline.core.field import Field
+from batchline.core.probed import Probed
 from batchline.core.rows import Rows, Values
 from batchline.ops.image.layout import Layout
 from batchline.ops.image.plan import Plans
@@ -35,16 +36,19 @@ class Sources(NamedTuple):
 def sources(piece: Piece, layout: Layout, plan: Planner, method: int) -> Iterator[Sources]:
     field = piece.column.field
     if field.is_dense:
-        yield _stored(piece, layout, plan)
+        yield in_place(piece, layout, plan) or _as_read(piece, layout, plan)
         return
     same_channels = layout.split(field.shape, 1)[2] is not None
     step = LOAD_ROWS if same_channels else 1
+    # A user's function must see the rows as the other fields ask for them, or it would run again and draw anew.
+    is_computed = any(isinstance(column, Probed) for column in piece.column.walk())
+    computed = piece.column.read(piece.rows, piece.keys) if is_computed else None
     for start in range(0, len(piece.rows), step):
         part = slice(start, start + step)
         if same_channels and isinstance(piece.column, EncodedImages):
             yield from _decoded(piece.column, piece.rows, part, layout, plan, method)
         else:
-            images = piece.column.read(piece.rows[part], piece.keys[part])
+            images = piece.column.read(piece.rows[part], piece.keys[part]) if computed is None else computed[part]
             _check_shapes(images, field)
             sizes = np.array([layout.split(image.shape, 1)[:2] for image in images])
             yield _in_arrays(part, plan(part, sizes), [(image, 0, 0) for image in images], layout)
@@ -57,15 +61,21 @@ def _check_shapes(images: Values, field: Field) -> None:
             raise Error(f"an image has the shape {image.shape}, where the first row promised {field.shape}.")
 
 
-def _stored(piece: Piece, layout: Layout, plan: Planner) -> Sources:
-    column, everything = piece.column, slice(None)
-    shape: Any = column.field.shape
-    height, width, channels = layout.split(shape, 1)
-    located = column.locate(piece.rows)
-    if located is None:
-        batch: Any = column.read(piece.rows, piece.keys)
-        located = Located(addresses_of(batch), batch.strides[1:], batch)
-    strides = np.array([layout.split(located.strides, column.field.dtype.itemsize)])
+def in_place(piece: Piece, layout: Layout, plan: Planner) -> Sources | None:
+    """The images where they are stored, if their column can say where that is."""
+    located = piece.column.locate(piece.rows)
+    return located and _dense(piece.column.field, located, layout, plan)
+
+
+def _as_read(piece: Piece, layout: Layout, plan: Planner) -> Sources:
+    batch: Any = piece.column.read(piece.rows, piece.keys)
+    return _dense(piece.column.field, Located(addresses_of(batch), batch.strides[1:], batch), layout, plan)
+
+
+def _dense(field: Field, located: Located, layout: Layout, plan: Planner) -> Sources:
+    shape: Any = field.shape
+    (height, width, channels), everything = layout.split(shape, 1), slice(None)
+    strides = np.array([layout.split(located.strides, field.dtype.itemsize)])
     return Sources(everything, plan(everything, (height, width)), located.addresses, strides, channels, located)
 
 

@@ -17,7 +17,8 @@ from batchline.ops.image import arguments
 from batchline.ops.image.arguments import Numbers, per_channel, settle
 from batchline.ops.image.fusion import Scaling, fuse
 from batchline.ops.image.layout import Layout, dimensions
-from batchline.ops.image.mapped import KERNEL_DTYPES, Mapped, in_kernel_dtype
+from batchline.ops.image.mapped import KERNEL_DTYPES, in_kernel_dtype
+from batchline.ops.mapped import Mapped
 
 FLOAT32 = np.dtype(np.float32)
 

@@ -1,0 +1,60 @@
+"""Users' functions beside other ops, fields and bad rows."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import batchline as bl
+
+
+def pictures(count, sizes=(4, 5, 6)):
+    images = [np.zeros((size, 7, 3), np.uint8) for size in itertools.islice(itertools.cycle(sizes), count)]
+    return bl.Dataset({"image": images, "label": np.zeros(count, int)})
+
+
+def test_an_image_op_after_a_sample_function_sees_the_same_draw_as_the_other_fields():
+    calls = itertools.count()
+
+    def stamp(sample):
+        number = next(calls) % 256
+        return {"image": sample["image"] + np.uint8(number), "label": number}
+
+    (batch,) = bl.Loader(pictures(150).map(stamp).map(image=bl.Resize((2, 2))), 150)
+    assert np.array_equal(batch["image"][:, 0, 0, 0], batch["label"])
+    assert next(calls) == 151
+
+
+def test_a_batched_function_gets_the_whole_batch_before_an_image_op():
+    count = bl.Apply(lambda images: [image + np.uint8(len(images)) for image in images], batched=True)
+    (batch,) = bl.Loader(pictures(150).map(image=[count, bl.Resize((2, 2))]), 150)
+    assert (batch["image"] == 150).all()
+
+
+def test_a_batched_function_gets_image_files_of_one_size_as_an_array(tmp_path):
+    bl.export(pictures(3, sizes=[4]), tmp_path / "out", to="png")
+    (batch,) = bl.Loader(bl.open(tmp_path / "out").map(image=bl.Apply(lambda images: images + 1, batched=True)), 3)
+    assert np.array_equal(batch["image"], np.ones((3, 4, 7, 3)))
+
+
+def test_chained_sample_functions_run_once_a_row():
+    calls = []
+    ds = pictures(3).map(lambda sample: calls.append(1) or sample).map(dict).map(dict)
+    assert len(calls) == 3  # one probe for each map
+    ds["label"][0]
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize("mapped", [lambda ds: ds.map(image=np.copy), lambda ds: ds.map(dict)])
+def test_a_bad_first_row_can_be_skipped_after_a_function(tmp_path, mapped):
+    bl.export(pictures(4, sizes=[4]), tmp_path / "out", to="png")
+    first = min((tmp_path / "out").rglob("*.png"))
+    first.write_bytes(first.read_bytes()[:40])
+    (batch,) = bl.Loader(mapped(bl.open(tmp_path / "out")), 4, on_error="skip")
+    assert batch["_mask"].tolist() == [False, True, True, True]
+
+
+def test_a_functions_own_exception_keeps_its_type_and_names_the_row():
+    ds = bl.Dataset({"x": np.arange(9)}).map(x=lambda x: 1 // (int(x) - 7))
+    with pytest.raises(ZeroDivisionError, match="on row 7"):
+        list(bl.Loader(ds, 4))
