@@ -71,7 +71,7 @@ def test_a_missing_value_raises_unless_filled(tmp_path, absent):
     assert bl.open(path, fill={"x": -1})["x"][:].tolist() == [-1, 2]
     assert everything(bl.open(path, fill={"x": []}))["x"] == [[], [2]]
     for fill in ({"y": 0}, {"n": 0.5}, {"x": "none"}):
-        with pytest.raises(bl.Error, match="fill"):
+        with pytest.raises(bl.Error, match=r"fill gives|Unknown field 'y'"):
             bl.open(path, fill=fill)
 
 

@@ -76,6 +76,12 @@ def test_mixed_picture_types_are_one_field_and_arrays_cover_all_rows(tmp_path):
     assert ds["npy"].lengths(np.arange(3), np.zeros(3, np.uint64)).tolist() == [2, 2, 1]
 
 
+def test_class_names_in_cls_members_are_the_label(tmp_path):
+    members = [(f"{key}.{end}", name) for key, name in enumerate([b"owl", b"cat"]) for end in ("cls", "txt")]
+    ds = bl.open(tar(tmp_path / "a.tar", members))
+    assert ds["label"][:].tolist() == [1, 0] and ds.fields["label"].classes == ["cat", "owl"]
+
+
 def test_missing_and_bad_members_fail_alone(tmp_path):
     whole = {"cls": b"1", "txt": b"t", "npy": npy(np.ones(2))}
     members = [(f"{key}.{end}", data) for key in "abc" for end, data in whole.items()]
@@ -85,7 +91,7 @@ def test_missing_and_bad_members_fail_alone(tmp_path):
         for row, cause in (3, "'d' has no value"), (4, "'e': its"):
             with pytest.raises(bl.RecordError, match=f"a.tar, record {cause}"):
                 ds[name][row]
-    filled = bl.open(path, fill={"cls": -1, "txt": "", "npy": 0, "bin": b"?"})
+    filled = bl.open(path, fill={"label": -1, "txt": "", "npy": 0, "bin": b"?"})
     assert everything(filled[2:4]) == {"label": [1, -1], "txt": ["t", ""], "npy": [[1, 1], [0, 0]], "bin": [b"?", b""]}
 
 

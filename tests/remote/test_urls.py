@@ -66,6 +66,21 @@ def test_shards_are_fetched_once_when_first_needed_and_in_parallel(site, shards)
     assert has_pictures(ds, range(4 * ROWS)) and site.busiest > 1
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("to", ["tfrecord", "webdataset"])
+def test_shards_without_a_footer_are_indexed_together_and_once(site, tmp_path, monkeypatch, to, pack):
+    noise = np.random.default_rng(0).integers(0, 256, (60, 40, 50), np.uint8)
+    bl.export(bl.Dataset({"x": noise, "label": np.arange(60)}), tmp_path / "out", to=to)
+    data = pack(next((tmp_path / "out").glob("data-*")).read_bytes())
+    site.files.update({f"set/part-{number}": data for number in range(6)})
+    site.delay = 0.2
+    monkeypatch.setenv("BATCHLINE_REMOTE_LIMIT", str(2 * len(data)))
+    assert len(bl.open(f"{site.url}/set/")) == 360
+    assert site.busiest > 2 and len(downloads()) <= 2 and site.fetched.total() < 12
+    site.fetched.clear()
+    assert len(bl.open(f"{site.url}/set/")) == 360 and not site.fetched
+
+
 def test_a_server_without_ranges(site, shards):
     site.has_ranges = False
     assert has_pictures(bl.open([f"{site.url}/my data/train-{number}.parquet" for number in (1, 0)])[:2], [10, 11])

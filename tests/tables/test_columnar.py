@@ -163,14 +163,39 @@ def test_missing_values_raise_only_where_they_are_read(save):
         ("n", 1, "no value"),
         ("list", 2, "no value"),
         ("blob", 1, "no value"),
-        ("label", 1, "no label"),
     ]:
-        with pytest.raises(bl.RecordError, match=rf"row {row}: '\w+' has {cause}.*fill="):
+        with pytest.raises(bl.RecordError, match=rf"row {row} has {cause} for '{name}'.*fill="):
             ds[name][:]
     with pytest.raises(bl.RecordError, match="only 2 classes"):
         ds["label"][2]
     assert bl.open(path, fill={"n": 0.5})["n"][:].tolist() == [1, 0.5, 3]
-    assert [bl.open(path, fill={"label": fill})["label"][1] for fill in ("b", -1)] == [1, -1]
+    assert [bl.open(path, fill={"label": fill})["label"][1] for fill in ("b", None)] == [1, -1]
+
+
+def test_a_split_without_labels_keeps_its_minus_ones(save, tmp_path):
+    table = pictures_table(range(3)).select(["img"]).append_column("y", pa.array([-1] * 3))
+    ds = bl.open(
+        save(
+            described(
+                dict(zip(table.column_names, table.columns, strict=True)),
+                y={"_type": "ClassLabel", "names": ["a", "A"]},
+            )
+        )
+    )
+    assert next(iter(bl.Loader(ds, 3)))["label"].tolist() == [-1] * 3
+    bl.show(ds)
+    bl.export(ds, tmp_path / "out", to="png")
+    again = bl.open(tmp_path / "out")
+    assert again["label"][:].tolist() == [-1] * 3 and again.fields["label"].classes == ["a", "A"]
+
+
+def test_partition_folders_are_columns(tmp_path):
+    rows = {"n": [0, 1, 2, 3], "label": ["a/b", "c", "c", "c"], "year": [7, 8, 8, 9], "split": ["train"] * 3 + ["test"]}
+    pq.write_to_dataset(pa.table(rows), tmp_path, partition_cols=["split", "label", "year"])
+    train, test = (bl.open(tmp_path, split=split) for split in ("train", "test"))
+    assert [train[name][:].tolist() for name in ("n", "label", "year")] == [[0, 1, 2], [0, 1, 1], [7, 8, 8]]
+    assert test[0] == {"n": 3, "split": "test", "label": 1, "year": 9}
+    assert list(bl.open(next(tmp_path.rglob("*.parquet"))).fields) == ["n"]
 
 
 def test_shards_of_different_types(save, tmp_path):
@@ -178,7 +203,7 @@ def test_shards_of_different_types(save, tmp_path):
     save({"x": [2.5], "y": [7], "z": [[1]], "w": [1]}, "part-1")
     ds = bl.open(tmp_path)
     assert ds["x"][:].tolist() == [1, 2, 2.5] and ds["y"][:] == ["a", "b", "7"] and ds[2]["z"].tolist() == [1]
-    with pytest.raises(bl.RecordError, match="'w' has no value"):
+    with pytest.raises(bl.RecordError, match="no value for 'w'"):
         ds["w"][0]
     save({"x": [[1]]}, "part-2")
     with pytest.raises(bl.Error, match=r"'x' has another type in .*part-2"):

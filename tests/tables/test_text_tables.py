@@ -1,4 +1,6 @@
+import csv
 import hashlib
+import io
 import json
 import shutil
 
@@ -43,7 +45,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def table(folder):
-    return lambda text, name="rows.csv", **options: bl.open(put(folder / name, text), **options)
+    return lambda content, name="rows.csv", **options: bl.open(put(folder / name, content), **options)
 
 
 def values(ds):
@@ -85,16 +87,49 @@ def test_a_doubtful_decimal_mark_must_be_named(table, text, mark):
     assert [table(text, decimal=each)["a"][0] for each in (mark, ".,".replace(mark, ""))] == [1.234, 1234]
 
 
+@pytest.mark.parametrize("word", ["oops", "12 kg", "2;5", "1.2.3"])
+def test_a_word_among_numbers_fails_its_own_row(table, word):
+    text = f'Title\nnote,x\n"a\nb",1.5\n\nnote,x\nc,{word}\nd,?\ne,4\n'
+    ds = table(text, fill={"x": 0})
+    assert ds["x"][[0, 2, 3]].tolist() == [1.5, 0, 4] and ds["note"][1] == "c"
+    with pytest.raises(bl.RecordError, match=rf"rows\.csv, row 1: line 7 has '{word}' in 'x'.*text=\['x'\]"):
+        ds[1]
+    assert table(text, text=["x"])["x"][:] == ["1.5", word, "?", "4"]
+
+
+def test_strays_among_pixels_and_decimal_marks(table):
+    with pytest.raises(bl.RecordError, match="line 4 has 'O' in 'data'"):
+        table("pixel0,pixel1\n1,2\n3,4\n5,O\n")["data"][:]
+    with pytest.raises(bl.RecordError, match=r"line 3 has '2\.5' in 'x'"):
+        table("x;y\n1,5;a\n2.5;b\n3,25;c\n")["x"][:]
+
+
+def test_codes_and_class_names_are_no_strays(table, folder):
+    assert table("zip,n\n12345,1\n01234,2\n54321,3\n")["zip"][1] == "01234"
+    put(folder / "set" / "train.csv", "digit,n\n1,1\n2,2\n2,2\nx,3\n")
+    put(folder / "set" / "test.csv", "digit,n\n2,2\n")
+    for split in ("train", "test"):
+        assert bl.open(folder / "set", split=split, label="digit").fields["label"].classes == ["1", "2", "x"]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_NONE, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("texts", [['"Hi" he said', "b"], ['"Go on', "so", 'on."', '5" tall'], ['"open', "b"]])
+def test_quotation_marks_in_tsv_stay(table, texts, quoting):
+    out, mark = io.StringIO(), None if quoting == csv.QUOTE_NONE else '"'
+    csv.writer(out, delimiter="\t", quoting=quoting, quotechar=mark).writerows([("t", "n"), *((t, 1) for t in texts)])
+    assert table(out.getvalue(), "rows.tsv")["t"][:] == texts
+
+
 def test_missing_values(table):
     text = "n,word,label\n1,a,x\nNA,,y\n3,c,\n"
     ds = table(text)
     assert ds[0] == {"n": 1, "word": "a", "label": 0}
     for name, row in [("n", 1), ("word", 1), ("label", 2)]:
-        with pytest.raises(bl.RecordError, match=rf"rows\.csv, row {row}: '{name}' has no value"):
+        with pytest.raises(bl.RecordError, match=rf"rows\.csv, row {row} has no value for '{name}'"):
             ds[name][:]
     filled = table(text, fill={"n": -1, "word": "", "label": "y"})
     assert values(filled) == {"n": [1, -1, 3], "word": ["a", "", "c"], "label": [0, 1, 1]}
-    with pytest.raises(bl.Error, match="fill for 'n'"):
+    with pytest.raises(bl.Error, match=r"fill gives .* for 'n'"):
         table(text, fill={"n": [1, 2]})
 
 
@@ -184,12 +219,16 @@ def test_tables_without_a_header(table):
         ("a,a\n1,2\n", {}, "two columns called 'a'"),
         ("0,1,2\n3,4,5\n", {}, "header=True or header=False"),
         ("img/1.png,cat\n", {}, "has no header"),
+        ("fine film,pos\nbad film,neg\ngood,pos\n", {}, "has no header.*header=True"),
+        ("5.1,3.5,setosa\n7.0,3.2,virginica\n", {}, "has no header"),
+        ('n,t\n1,a\n2,"b\n3,c\n', {}, "line 3 has a cell that begins with a quotation mark"),
+        ('t,n\n"Hi" he said,1\n', {}, "line 2 has a cell that begins with a quotation mark"),
         ("pixel0,pixel1\n1,x\n", {}, "'pixel1' .* is not all numbers"),
         ("a,b\né,1\n".encode("cp1252"), {}, "is not utf-8 text.*encoding="),
         ("a,b\n1,2\n".encode("utf-16"), {}, "is not utf-8 text.*encoding="),
         ("a,b\n1,2\n", {"encoding": "nope"}, "not a text encoding"),
         ("a,b\n1,2\n", {"delimiter": "::"}, "one character"),
-        ('{"a": 1}\n{"a": "x"}\n', {}, "values of 'a' .* not all of one type"),
+        ('{"a": 1}\n{"a": "x"}\n', {}, "values of 'a' .* not all of one type: line 2 has 'x'"),
         ('{"a": 1}\n{"a": ', {}, "line 2 is not one whole JSON object"),
         ("About,,Size\npath,label,n\n", {}, "Column 2 .* has no heading above 'label'"),
         ("label,n\ncat,1\nCat,2\n", {}, "'Cat' and 'cat' differ only"),
@@ -203,6 +242,10 @@ def test_errors_name_the_cause(table, content, options, message):
 def test_json_numbers_that_python_writes(table):
     ds = table('{"x": NaN, "day": "2020-01-02"}\n{"x": -Infinity, "day": "2021-01-02"}\n', "rows.jsonl")
     np.testing.assert_equal(values(ds), {"x": [np.nan, -np.inf], "day": ["2020-01-02", "2021-01-02"]})
+
+
+def test_json_integers_are_never_rounded(table):
+    assert table(f'{{"hash": {2**64 - 1}}}\n{{"hash": 1}}\n', "rows.jsonl")["hash"][:] == [str(2**64 - 1), "1"]
 
 
 def test_encoding_and_other_names(table):

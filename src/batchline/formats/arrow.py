@@ -1,7 +1,6 @@
 """Arrow IPC streams and files, as `save_to_disk` and Feather write them."""
 
 from collections.abc import Generator, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,9 +34,14 @@ def splits(source: Source) -> list[str]:
 
 
 class ArrowShard(Shard):
-    @cached_property
+    _messages: list[Message] | None = None
+
+    @property
     def messages(self) -> list[Message]:
-        return arrow_messages.record_batches(self.file)
+        # Not a cached_property, which in Python 3.11 would let one shard be fetched at a time.
+        if self._messages is None:
+            self._messages = arrow_messages.record_batches(self.file)
+        return self._messages
 
     def outline(self) -> tuple[int, Any]:
         with self.decoding():

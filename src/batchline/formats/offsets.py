@@ -1,7 +1,6 @@
 """The offset index, which gives random access to containers that can only be read from their start."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -14,12 +13,13 @@ from batchline.core.machine import launched_local_ranks, usable_cores
 from batchline.core.progress import progress
 from batchline.storage import cache
 from batchline.storage.cache import Arrays
-from batchline.storage.files import File
+from batchline.storage.files import DiskFile, File
+from batchline.storage.parallel import THREADS
 from batchline.storage.scanning import Advance
 
 T = TypeVar("T")
 
-VERSION = 2  # of what the formats keep in their indexes
+VERSION = 3  # of what the formats keep in their indexes
 
 
 def load(
@@ -36,7 +36,8 @@ def load(
 
 
 def _scan_all(files: Sequence[File], scan: Callable[[File, Advance], T]) -> list[T]:
-    pool = ThreadPoolExecutor(usable_cores() * launched_local_ranks())  # other ranks only wait for the index
+    cores = usable_cores() * launched_local_ranks()  # other ranks only wait for the index
+    pool = ThreadPoolExecutor(cores if isinstance(files[0].outermost, DiskFile) else max(cores, THREADS))
     is_wanted = True
 
     def advance(amount: int) -> None:
@@ -73,7 +74,3 @@ def pack(notes: object) -> NDArray[np.uint8]:
 
 def unpack(packed: NDArray[np.uint8]) -> Any:
     return json.loads(packed.tobytes())
-
-
-def commonest(votes: Sequence[T], default: T) -> T:
-    return Counter(votes).most_common(1)[0][0] if votes else default

@@ -1,11 +1,14 @@
 """Parquet files, plain or as Hugging Face writes them."""
 
 import functools
+import re
 from collections.abc import Generator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from batchline.dataset.dataset import Dataset
 from batchline.formats.base import Destination, Source
+from batchline.formats.labels import is_integer
 from batchline.formats.tabular.building import open_table
 from batchline.formats.tabular.shards import Index, Leaf, Shard
 from batchline.formats.tabular.splitting import splits_in
@@ -15,6 +18,7 @@ MAGIC = b"PAR1"
 TRAILER_BYTES = 8  # the footer's size, and the magic again
 BATCH_BYTES = 1 << 23
 MOST_BATCH_ROWS = 1 << 16
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def sniff(file: File) -> bool:
@@ -36,15 +40,32 @@ def write(ds: Dataset, out: Destination) -> None:
 
 
 class ParquetShard(Shard):
+    @property
+    def identity(self) -> str:
+        return f"{self.file.identity}{self.partition or ''}"
+
+    @property
+    def partition(self) -> dict[str, str | int | None]:
+        """The columns that pandas and Spark keep only in folder names, as in label=cat/part-0.parquet."""
+        found = re.findall(r"([^/=]+)=([^/]*)/", self.file.path)
+        return {unquote(name): _partition_value(unquote(text)) for name, text in found}
+
     def outline(self) -> tuple[int, Any]:
+        import pyarrow as pa
+
         with self.decoding():
             metadata = _metadata(self)
             groups = (metadata.row_group(number).num_rows for number in range(metadata.num_row_groups))
             if not 0 <= metadata.num_rows == sum(groups):
                 raise self.damaged("its row groups do not add up to its number of rows")
-            return metadata.num_rows, metadata.schema.to_arrow_schema()
+            schema = metadata.schema.to_arrow_schema()
+            for name, value in self.partition.items():
+                if name not in schema.names:
+                    schema = schema.append(pa.field(name, pa.scalar(value).type))
+            return metadata.num_rows, schema
 
     def arrays(self, path: tuple[str, ...]) -> Generator[Any, None, None]:
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
         from batchline.formats.tabular.packing import member
@@ -58,6 +79,9 @@ class ParquetShard(Shard):
             ]
             for group in range(metadata.num_row_groups):
                 rows = metadata.row_group(group)
+                if not columns and path[0] in self.partition:
+                    yield pa.repeat(self.partition[path[0]], rows.num_rows)
+                    continue
                 step = min(max(1, rows.num_rows * BATCH_BYTES // max(rows.total_byte_size, 1)), MOST_BATCH_ROWS)
                 for batch in reader.reader.iter_batches(step, [group], columns, use_threads=False):
                     yield member(batch, path)
@@ -73,7 +97,8 @@ class ParquetShard(Shard):
         return None
 
     def mentions(self, name: str) -> bool:
-        return bytes([len(name)]) + name.encode() in self.footer().lower()  # a Thrift string follows its length
+        in_thrift = bytes([len(name)]) + name.encode()
+        return name in map(str.lower, self.partition) or in_thrift in self.footer().lower()
 
     def footer(self) -> bytes:
         """The metadata and the trailer, which are all that must be fetched of a remote file to count its rows."""
@@ -83,6 +108,12 @@ class ParquetShard(Shard):
         if trailer[4:] != MAGIC or length + len(MAGIC) > size:
             raise self.damaged("it does not end in a Parquet footer")
         return self.file.peek(size - length, length)
+
+
+def _partition_value(text: str) -> str | int | None:
+    if is_integer(text) and str(int(text)) == text:
+        return int(text)
+    return None if text == NULL_PARTITION else text
 
 
 @functools.lru_cache(16)  # columns are read one at a time, and a wide table's footer is slow to parse

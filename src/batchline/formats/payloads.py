@@ -1,6 +1,6 @@
-"""What the byte strings in a container hold, and what stands in for those that are missing."""
+"""What the byte strings in a container or table hold, and what stands in for those that are missing."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from batchline.codecs.audio import EncodedAudio, is_audio
 from batchline.codecs.image import EncodedImages, is_image
 from batchline.core.column import Column
-from batchline.core.errors import Error, RecordError, unknown_name
+from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field, Kind
 from batchline.core.rows import Keys, Rows
-from batchline.formats.offsets import commonest
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, Buffer
 from batchline.storage.ranges import RangeBlobs
 
 SAMPLED_ROWS = 9
@@ -22,21 +21,27 @@ HEAD_BYTES = 4096
 
 
 def sampled_heads(blobs: Blobs, candidates: Rows) -> Iterator[bytes]:
-    """How a few rows begin, from all over `candidates`. Bad and empty ones are passed over."""
-    for place in np.linspace(0, len(candidates) - 1, min(len(candidates), SAMPLED_ROWS), dtype=np.int64):
+    """How the last few `candidates` begin: an index has just read their file. Bad and empty ones are passed over."""
+    for row in candidates[-SAMPLED_ROWS:, None]:
         with suppress(RecordError):
-            if head := bytes(blobs.heads(candidates[[place]], HEAD_BYTES)[0][:HEAD_BYTES]):
+            if head := bytes(blobs.heads(row, HEAD_BYTES)[0][:HEAD_BYTES]):
                 yield head
 
 
-def kind_by_content(blobs: Blobs, candidates: Rows) -> Kind:
-    """Several rows vote, so that neither a damaged picture nor raw pixels that begin like one decide alone."""
-    heads = sampled_heads(blobs, candidates)
-    votes: list[Kind] = ["image" if is_image(head) else "audio" if is_audio(head) else "bytes" for head in heads]
-    return commonest(votes, "bytes")
+def kind_by_content(heads: Iterable[Buffer]) -> Kind | None:
+    return prevailing(["image" if is_image(head) else "audio" if is_audio(bytes(head)) else None for head in heads])
 
 
-def decoded(blobs: Blobs, kind: Kind) -> Column:
+def prevailing(kinds: list[Kind | None]) -> Kind | None:
+    """The kind of half or more, so that neither a damaged picture nor raw pixels that begin like one decide alone."""
+    return next((kind for kind in kinds if kind and 2 * kinds.count(kind) >= len(kinds)), None)
+
+
+def kind_of_rows(blobs: Blobs, candidates: Rows) -> Kind:
+    return kind_by_content(sampled_heads(blobs, candidates)) or "bytes"
+
+
+def decoded(blobs: Blobs, kind: str | None) -> Column:
     return EncodedImages(blobs) if kind == "image" else EncodedAudio(blobs) if kind == "audio" else blobs
 
 
@@ -65,10 +70,19 @@ def rows_at(buffer: NDArray[np.uint8], starts: Rows, size: int) -> NDArray[np.ui
     return at_every_byte[starts]
 
 
-def check_fill_names(fill: Mapping[str, Any], names: Collection[str]) -> None:
-    for name in fill:
-        if name not in names:
-            raise unknown_name("field to fill", name, names)
+def by_stored_name(fill: Mapping[str, Any], kinds: Mapping[str, str | None]) -> dict[str, Any]:
+    """`fill` may call a field by its stored name in any letter case, or as the only one of its kind is renamed."""
+
+    def stored(name: str) -> str:
+        alike = [other for other, kind in kinds.items() if kind == ("class" if name == "label" else name)]
+        return find(name, kinds) or (alike[0] if len(alike) == 1 else name)
+
+    return {stored(name): value for name, value in fill.items()}
+
+
+def find(name: str, names: Collection[str]) -> str | None:
+    """The field of that name, in the same letter case if there is one."""
+    return name if name in names else next((other for other in names if other.lower() == str(name).lower()), None)
 
 
 def fill_value(fill: Mapping[str, Any], name: str, field: Field) -> Any:
@@ -92,14 +106,15 @@ def _as_bytes(value: Any) -> bytes:
 def _as_array(value: Any, field: Field) -> Any:
     with np.errstate(all="ignore"):
         array = np.asarray(value).astype(field.dtype)
-    if field.dtype.kind != "f" and not np.array_equal(array, value):
+    if field.dtype.kind not in "fc" and not np.array_equal(array, value):
         raise ValueError
-    if array.ndim == 0:
-        return np.full([1 if size is None else size for size in field.shape], array)
-    return array.reshape([-1 if size is None else size for size in field.shape])
+    given = array.shape if array.ndim == len(field.shape) else (min(array.size, 1),) * len(field.shape)
+    shape = [other if size is None else size for size, other in zip(field.shape, given, strict=True)]
+    return np.zeros(shape, field.dtype) if 0 in shape else np.broadcast_to(array, shape).copy()
 
 
 def missing(where: str, name: str) -> RecordError:
     return RecordError(
-        f"{where} has no value for {name!r}. Pass fill={{{name!r}: value}} to bl.open to stand in for it."
+        f"{where} has no value for {name!r}. Give one with fill={{{name!r}: ...}}, or leave the field out with "
+        "ds.select."
     )

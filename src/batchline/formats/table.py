@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats.arrow import ArrowShard
 from batchline.formats.base import Source
 from batchline.formats.tabular.building import open_table, template_columns
-from batchline.formats.tabular.delimited_layout import Header, find_layout, is_plainly_delimited
+from batchline.formats.tabular.delimited_layout import SAMPLED_ROWS, Header, find_layout, is_plainly_delimited
 from batchline.formats.tabular.splitting import splits_in
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.files import File
@@ -41,8 +41,10 @@ def open(
     delimiter: str | None = None,
     decimal: str | None = None,
     header: Header = None,
+    text: Sequence[str] = (),
 ) -> Dataset:
-    return open_table(_shards(source, files, encoding, delimiter, decimal, header), source, files, is_manifest=True)
+    options = _Options(encoding, delimiter, decimal, header, text)
+    return open_table(_shards(source, files, options), source, files, is_manifest=True)
 
 
 def splits(
@@ -53,8 +55,12 @@ def splits(
     delimiter: str | None = None,
     decimal: str | None = None,
     header: Header = None,
+    text: Sequence[str] = (),
 ) -> list[str]:
-    return splits_in(_shards(source, files, encoding, delimiter, decimal, header), source)
+    head = source.files[0].head(HEAD_BYTES).replace(b"\0", b"")
+    if b"split" not in (head + repr(header).encode()).lower() and head.count(b"\n") > SAMPLED_ROWS:
+        return []  # without parsing it, or fetching it
+    return splits_in(_shards(source, files, _Options(encoding, delimiter, decimal, header, text)), source)
 
 
 @dataclass(frozen=True)
@@ -63,28 +69,30 @@ class _Options:
     delimiter: str | None
     decimal: str | None
     header: Header
-    as_text: Sequence[str]
-    label: str | None
+    text: Sequence[str]
+    label: str = "label"
 
     def __post_init__(self) -> None:
-        if (
-            self.delimiter is not None and self.delimiter not in [*map(chr, range(32, 127)), "\t"]
-        ) or self.delimiter == '"':
+        if self.delimiter not in (None, "\t", *map(chr, range(32, 127))) or self.delimiter == '"':
             raise Error(f'delimiter= must be one character, such as ";" or "\\t", not {self.delimiter!r}.')
         if self.decimal not in (None, ".", ","):
             raise Error(f'decimal= must be "." or ",", not {self.decimal!r}.')
-        is_names = isinstance(self.header, list | tuple) and all(isinstance(name, str) for name in self.header)
-        if not (is_names or isinstance(self.header, bool | None)):
+        if not (_are_names(self.header) or isinstance(self.header, bool | None)):
             raise Error(f"header= must be True, False or a list of column names, not {self.header!r:.80}.")
+        if not _are_names(self.text):
+            raise Error(f"text= must be a list of column names, not {self.text!r:.80}.")
 
 
-def _shards(
-    source: Source, files: object, encoding: str, delimiter: str | None, decimal: str | None, header: Header
-) -> list[ArrowShard]:
-    as_text = sorted(name.lower() for name in template_columns(files))
-    label = str(source.label) if str(source.label).isdecimal() else None  # only a numbered column could be merged away
-    options = _Options(
-        encoding, delimiter or ("\t" if source.format == "tsv" else None), decimal, header, as_text, label
+def _are_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+
+
+def _shards(source: Source, files: object, options: _Options) -> list[ArrowShard]:
+    options = replace(
+        options,
+        delimiter=options.delimiter or ("\t" if source.format == "tsv" else None),
+        text=sorted(name.lower() for name in (*options.text, *template_columns(files))),
+        label=str(source.label or options.label).lower(),
     )
     return [ArrowShard(_Parsed(file, options)) for file in source.files]
 
@@ -110,7 +118,7 @@ class _Parsed(CachedFile):
             return read_json_lines(text, self.name)
         layout = find_layout(text, options.delimiter, options.header, self.name)
         return read_delimited(
-            text, layout, self.name, decimal=options.decimal, as_text=options.as_text, label=options.label
+            text, layout, self.name, decimal=options.decimal, as_text=options.text, label=options.label
         )
 
     def _text(self) -> str:

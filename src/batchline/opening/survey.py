@@ -132,9 +132,9 @@ class Survey:
         for split, part in self.parts.items():
             if part is not but and part.data:
                 try:
-                    opened = self._open_part(split, part, fill, None)
+                    opened = self._open_part(split, part, fill, name)
                 except UnknownNameError:  # it lacks a field that `fill` names
-                    opened = self._open_part(split, part, {}, None)
+                    opened = self._open_part(split, part, {}, name)
                 column: Column | None = opened.ds.columns.get(name)
                 if column is not None and fields.holds_names(column):
                     found.update(self._codes(opened, name)["names"].tolist())

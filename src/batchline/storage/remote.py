@@ -24,26 +24,28 @@ from batchline.storage.remote_addresses import Address
 from batchline.storage.remote_servers import RefusedError, Server, Status
 from batchline.storage.trees import Run, Tree, is_hidden, runs_of
 
-HEAD_BYTES = 1 << 12
+HEAD_BYTES = 1 << 14  # enough to recognise most files by
 
 
 class RemoteFile(File):
     def __init__(self, server: Server, address: Address, status: Status, *, name: str, path: str) -> None:
         self.server, self.address, self.status, self.name, self.path = server, address, status, name, path
         self.download = _Download(self)
+        # Not cached_properties, which in Python 3.11 would let one file be asked for at a time.
+        self._version, self._head = status.version, b""
 
     @property
     def size(self) -> int:
         return self.download.size if self.status.size is None else self.status.size
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        size, version = self.status.size, self.status.version
-        if version is None and size is None:  # nothing would show a change, so no earlier copy is trusted
-            version = uuid.uuid4().hex
-        elif version is None and size:  # a change shows only in the size or the first bytes
-            version = digest(self.server.read(self.address, 0, min(size, HEAD_BYTES)))
-        return f"{self.address.name}:{self.address.variant}:{size}:{version}"
+        size = self.status.size
+        if self._version is None and size is None:  # nothing would show a change, so no earlier copy is trusted
+            self._version = uuid.uuid4().hex
+        elif self._version is None and size:  # a change shows only in the size or the first bytes
+            self._version = digest(self.server.read(self.address, 0, min(size, HEAD_BYTES)))
+        return f"{self.address.name}:{self.address.variant}:{size}:{self._version}"
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:
@@ -56,11 +58,10 @@ class RemoteFile(File):
         """A copy that has been fetched stays as it was, and fetching it again checks the server's."""
 
     def head(self, size: int) -> bytes:
-        return self._head[:size] if size <= HEAD_BYTES else self.peek(0, min(size, self.size))
-
-    @cached_property
-    def _head(self) -> bytes:
-        return self.peek(0, min(HEAD_BYTES, self.size))
+        if size > HEAD_BYTES:
+            return self.peek(0, min(size, self.size))
+        self._head = self._head or self.peek(0, min(HEAD_BYTES, self.size))
+        return self._head[:size]
 
     def peek(self, offset: int, size: int) -> bytes:
         def request() -> cache.Arrays:
@@ -68,9 +69,8 @@ class RemoteFile(File):
             return {"bytes": np.frombuffer(self.read(offset, size) if data is None else data, np.uint8)}
 
         self._check_range(offset, size)
-        return cache.arrays("remote-range", f"{self.identity}[{offset}+{size}]", request, source=self.name)[
-            "bytes"
-        ].tobytes()
+        kept = cache.arrays("remote-range", f"{self.identity}[{offset}+{size}]", request, source=self.name)
+        return kept["bytes"].tobytes()
 
     @classmethod
     def make_ready(cls, files: Sequence[File]) -> None:

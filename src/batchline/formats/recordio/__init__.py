@@ -61,7 +61,6 @@ def open(source: Source, *, parse: bool = True) -> Dataset:
     fields: dict[str, Column] = {DATA: payloads.decoded(blobs, kind)}
     if "labels" in index:
         fields[LABEL] = Labels(blobs, index, notes["is_class"], tuple(notes["shape"]))
-    payloads.check_fill_names(source.fill, fields)
     return Dataset({name: fields[name] for name in fields if exported is None or name in exported}, ids=Ids(blobs))
 
 
@@ -84,15 +83,15 @@ def _index(
     }
     index: Arrays = {name: offsets.narrow(values[is_row]) for name, values in by_record.items()}
     index["counts"] = np.array([mask.sum() for mask in masks])
-    index["numbers"] = offsets.joined([np.flatnonzero(mask) for mask in masks])
-    notes: dict[str, object] = {
-        "kind": payloads.kind_by_content(Payloads(files, index), np.flatnonzero(index["sizes"]))
-    }
+    if not is_row.all():
+        index["numbers"] = offsets.joined([np.flatnonzero(mask) for mask in masks])
+    notes: dict[str, object] = {"kind": payloads.kind_of_rows(Payloads(files, index), np.flatnonzero(index["sizes"]))}
     if has_headers:
         counts = pack.label_counts
         kept = (np.minimum(counts, 1) if is_faces else counts)[is_row]  # the identity leads a face's label
         index["labels"] = pack.labels[survey.runs((counts.cumsum() - counts)[is_row], kept)]
-        index["label_starts"], index["label_counts"] = offsets.narrow(kept.cumsum() - kept), offsets.narrow(kept)
+        if (kept != kept[:1]).any():
+            index["label_bounds"] = offsets.narrow(np.append(0, kept.cumsum()))
         notes |= _label_notes(index["labels"], kept, is_vector=not is_faces and bool((pack.flags > 0).any()))
     return index | {"notes": offsets.pack(notes)}
 

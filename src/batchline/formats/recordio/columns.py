@@ -24,7 +24,8 @@ PAYLOAD, BAD_HEADER = -1, -2
 class Payloads(RangeBlobs):
     def __init__(self, files: Sequence[File], index: Arrays, expected: str | None = None) -> None:
         super().__init__(files, offsets.file_numbers(index["counts"]), index["offsets"], index["sizes"])
-        self.skips, self.numbers = index["skips"], index["numbers"]
+        self.skips, self.firsts = index["skips"], index["counts"].cumsum() - index["counts"]
+        self.numbers = index.get("numbers")  # of each row's record, where some records are no rows
         self.expected = expected  # what no record may lack
 
     def fetch(self, rows: Rows) -> list[Any]:
@@ -53,31 +54,41 @@ class Payloads(RangeBlobs):
             )
 
     def where(self, row: int) -> str:
-        return f"{self.files[int(self.file_numbers[row])].name}, record {self.numbers[row]}"
+        return f"{self.files[int(self.file_numbers[row])].name}, record {self.records(np.array(row))}"
+
+    def records(self, rows: Rows) -> Rows:
+        """Each row's record number in its file."""
+        numbers: Rows = rows - self.firsts[self.file_numbers[rows]] if self.numbers is None else self.numbers[rows]
+        return numbers
 
 
 class Labels(Column):
     def __init__(self, payloads: Payloads, index: Arrays, is_class: bool, shape: Shape) -> None:
         self.payloads, self.values = payloads, index["labels"]
-        self.starts, self.counts = index["label_starts"], index["label_counts"]
+        self.bounds = index.get("label_bounds")  # where rows differ in their number of labels
         self.field = class_field() if is_class else Field("array", np.dtype(np.float32), shape)
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return len(self.payloads)
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         self.payloads.check_headers(rows)
-        starts = self.starts[rows].astype(np.int64)
+        starts = self._starts(rows)
         match self.field.shape:
             case (None,):
-                spans = zip(starts.tolist(), self.counts[rows].tolist(), strict=True)
+                spans = zip(starts.tolist(), self.lengths(rows, keys).tolist(), strict=True)
                 return [self.values[start : start + count].copy() for start, count in spans]
             case (int(width),):
                 return self.values.take(starts[:, None] + np.arange(width))
         return self.values[starts].astype(self.field.dtype)
 
     def lengths(self, rows: Rows, keys: Keys) -> Rows:
-        return self.counts[rows].astype(np.int64)
+        return self._starts(rows + 1) - self._starts(rows)
+
+    def _starts(self, rows: Rows) -> Rows:
+        if self.bounds is None:
+            return rows * (len(self.values) // max(len(self), 1))
+        return self.bounds[rows].astype(np.int64)
 
 
 class Ids(Column):
@@ -92,5 +103,5 @@ class Ids(Column):
         return len(self.payloads)
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
-        places = zip(self.payloads.file_numbers[rows].tolist(), self.payloads.numbers[rows].tolist(), strict=True)
+        places = zip(self.payloads.file_numbers[rows].tolist(), self.payloads.records(rows).tolist(), strict=True)
         return [f"{self.payloads.files[file].path}:{record}" for file, record in places]

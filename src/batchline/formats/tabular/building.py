@@ -4,24 +4,27 @@ import math
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, unknown_name
+from batchline.core.field import BYTES, array_field
 from batchline.core.hashing import digest
 from batchline.core.memory import RecordIds
 from batchline.dataset.dataset import Dataset
-from batchline.formats import description
+from batchline.formats import description, offsets, payloads
 from batchline.formats.base import Source
+from batchline.formats.payloads import SAMPLED_ROWS, decoded, fill_value, find, kind_by_content
 from batchline.formats.tabular import media
-from batchline.formats.tabular.columns import Arrays, Cells, Labels, Numbers, Strings
+from batchline.formats.tabular.columns import Arrays, Cells, Labels, Numbers, Strings, WithStrays
 from batchline.formats.tabular.links import Embedded, Linked, PathIds, Paths, template_parts
-from batchline.formats.tabular.shards import Leaf, Shard, remembered
+from batchline.formats.tabular.shards import STRAYS, Leaf, Shard, identity_of
 from batchline.formats.tabular.splitting import rows_of_split
 from batchline.formats.tabular.stores import Table
+from batchline.storage import cache
 
 IN_MEMORY_BYTES = 1 << 28  # of one column of arrays; a column of single numbers is always kept
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
@@ -59,7 +62,8 @@ def template_columns(files: object) -> list[str]:
 
 class _Builder:
     def __init__(self, shards: Sequence[Shard], source: Source) -> None:
-        survey = remembered("table", shards, lambda: _survey(shards))
+        kept = cache.arrays("table", identity_of(shards), lambda: _survey(shards), source=shards[0].file.name)
+        survey = offsets.unpack(kept["notes"])
         self.table, self.source, self.is_export = Table(shards, survey["counts"]), source, description.covers(source)
         self.contents: dict[str, str | None] = survey["contents"]
         self.first_paths: dict[str, list[str]] = survey["paths"]
@@ -68,18 +72,21 @@ class _Builder:
         ]
         if not leaves:
             raise Error(f"{shards[0].file.name} has no columns. Check that it is the file you meant.")
+        strays = {leaf.name.removesuffix(STRAYS): leaf for leaf in leaves if leaf.name.endswith(STRAYS)}
+        leaves = [leaf for leaf in leaves if not leaf.name.endswith(STRAYS)]
         self.names = [leaf.name for leaf in leaves]
         self.has_split_column = any(name.lower() == "split" for name in self.names)
-        self.label = _find(source.label or "label", self.names)
-        usual_names = {leaf.name: self._usual_name(leaf) for leaf in leaves}
-        self.fill = {_stored_name(name, usual_names): value for name, value in source.fill.items()}
+        self.label = find(source.label or "label", self.names)
+        self.fill = payloads.by_stored_name(source.fill, {leaf.name: self._kind(leaf) for leaf in leaves})
         self.columns = {leaf.name: self._column(leaf) for leaf in leaves}
+        for name, notes in strays.items():
+            self.columns[name] = WithStrays(self.columns[name], Strings(self.table, notes), name)
         self.id_paths: Paths | None = None
 
     def paths_from(self, template: str) -> Paths:
         columns = {}
         for name in template_columns({"": template}):
-            if (stored := _find(name, self.names)) is None:
+            if (stored := find(name, self.names)) is None:
                 raise unknown_name("column", name, self.names)
             columns[name] = self.columns[stored]
         return Paths(template, columns, self.table)
@@ -113,16 +120,15 @@ class _Builder:
         places = RecordIds([shard.file.path for shard in self.table.shards], self.table.counts)
         return places if self.id_paths is None else PathIds(self.id_paths, places)
 
-    def _usual_name(self, leaf: Leaf) -> str | None:
-        """What the field will be called if it is the only one of its kind."""
+    def _kind(self, leaf: Leaf) -> str | None:
         if leaf.classes is not None:
-            return "label"
+            return "class"
         return self.contents.get(leaf.name, leaf.media) or media.kind_by_name(self.first_paths.get(leaf.name, []))
 
     def _media_at(self, paths: Paths, name: str) -> Column:
         blobs = self._linked(paths, name)
         kind = media.kind_by_name(self.first_paths.get(name, [paths.template]))
-        return media.decoded(blobs, kind or media.kind_by_name(_first_paths(paths)) or _kind_of_files(blobs))
+        return decoded(blobs, kind or media.kind_by_name(_first_paths(paths)) or _kind_of_files(blobs))
 
     def _linked(self, paths: Paths, name: str) -> Linked:
         assert self.source.blobs_beside is not None
@@ -131,12 +137,12 @@ class _Builder:
     def _column(self, leaf: Leaf) -> Column:
         table, fill = self.table, self.fill.get(leaf.name)
         if leaf.media:
-            paths = Strings(table, Leaf((*leaf.path[:-1], "path"), "text"), self._typed_fill(leaf, fill, str))
+            paths = Strings(table, Leaf((*leaf.path[:-1], "path"), "text"), None if fill is None else str(fill))
             blobs = Embedded(Cells(table, leaf), self._linked(Paths.of(paths, table), leaf.name))
-            return media.decoded(blobs, self.contents.get(leaf.name, leaf.media))
+            return decoded(blobs, self.contents.get(leaf.name, leaf.media))
         if leaf.form == "bytes":
-            cells = Cells(table, leaf, self._typed_fill(leaf, fill, bytes))
-            return media.decoded(cells, self.contents.get(leaf.name))
+            cells = Cells(table, leaf, fill_value(self.fill, leaf.name, BYTES))
+            return decoded(cells, self.contents.get(leaf.name))
         if leaf.form == "null" and not isinstance(fill, str) and (fill is not None or leaf.name == self.label):
             leaf = leaf._replace(form="number", dtype="int64")
         if leaf.classes is not None and not self.is_export:
@@ -150,21 +156,15 @@ class _Builder:
 
     def _numbers(self, leaf: Leaf, fill: Any) -> Column:
         if fill is not None:
-            fill = _number_fill(leaf, fill)
-            leaf = leaf._replace(dtype=fill.dtype.name)
+            leaf = leaf._replace(dtype=_widened(leaf.dtype, fill))
+            fill = fill_value(self.fill, leaf.name, array_field(np.dtype(leaf.dtype), leaf.shape))
         if None in leaf.shape:
             return Arrays(self.table, leaf, fill)
         size = len(self.table) * math.prod(size or 0 for size in leaf.shape) * np.dtype(leaf.dtype).itemsize
         return (Arrays if leaf.shape and size > IN_MEMORY_BYTES else Numbers)(self.table, leaf, fill)
 
-    @staticmethod
-    def _typed_fill(leaf: Leaf, fill: Any, wanted: type) -> Any:
-        if fill is not None and not isinstance(fill, wanted):
-            raise Error(f"The fill for {leaf.name!r} must be {'a path' if leaf.media else 'bytes'}, not {fill!r:.80}.")
-        return fill
 
-
-def _survey(shards: Sequence[Shard]) -> dict[str, Any]:
+def _survey(shards: Sequence[Shard]) -> cache.Arrays:
     """All that opening needs from inside the files, so that opening them again does not import pyarrow."""
     from batchline.formats.tabular.schemas import survey
 
@@ -175,54 +175,35 @@ def _survey(shards: Sequence[Shard]) -> dict[str, Any]:
         if leaf.form == "text" and (found := media.as_paths(media.first_values(first, leaf))):
             paths[leaf.name] = found
         elif leaf.form == "bytes" and leaf.media in (None, "file"):
-            contents[leaf.name] = media.kind_by_content(media.first_values(first, leaf))
+            contents[leaf.name] = kind_by_content(media.first_values(first, leaf))
             if leaf.media and not contents[leaf.name]:
                 names = media.first_values(first, Leaf((*leaf.path[:-1], "path"), "text"))
                 contents[leaf.name] = media.kind_by_name(media.as_paths(names))
-    return {"counts": counts, "leaves": leaves, "contents": contents, "paths": paths}
+    return {"notes": offsets.pack({"counts": counts, "leaves": leaves, "contents": contents, "paths": paths})}
 
 
-def _number_fill(leaf: Leaf, fill: Any) -> NDArray[Any]:
-    """The fill as one row, in the column's dtype unless that cannot hold it."""
-    try:
+def _widened(dtype: str, fill: Any) -> str:
+    """A column's dtype, or a wider one where that cannot hold its fill."""
+    with suppress(TypeError, ValueError), np.errstate(all="ignore"):
         value = np.asarray(fill)
-        if value.dtype.kind not in "biuf":
-            raise ValueError
-        with np.errstate(invalid="ignore", over="ignore"):
-            fits = np.dtype(leaf.dtype).kind == "f" or bool((value.astype(leaf.dtype) == value).all())
-        given = value.shape if value.ndim == len(leaf.shape) else (int(value.size > 0),) * len(leaf.shape)
-        shape = [other if size is None else size for size, other in zip(leaf.shape, given, strict=True)]
-        dtype = leaf.dtype if fits else np.result_type(leaf.dtype, value)
-        return np.broadcast_to(value if value.size else 0, shape).astype(dtype)
-    except ValueError:
-        raise Error(
-            f"The fill for {leaf.name!r} must be numbers that fit the shape {leaf.shape}, not {fill!r:.80}."
-        ) from None
+        if value.dtype.kind in "iuf" and np.dtype(dtype).kind != "f" and (value.astype(dtype) != value).any():
+            return np.result_type(dtype, value).name
+    return dtype
 
 
 def _first_paths(paths: Paths) -> list[str]:
     try:
-        return list(paths[: media.PROBED_ROWS])
+        return list(paths[:SAMPLED_ROWS])
     except RecordError:
         return []
 
 
 def _kind_of_files(blobs: Linked) -> str | None:
-    heads = media.readable_heads(blobs)
+    heads = list(payloads.sampled_heads(blobs, np.arange(min(len(blobs), SAMPLED_ROWS))))
     if len(blobs) and not heads:
         blobs[0]  # raises, naming the missing file
-    return media.kind_by_content(heads)
+    return kind_by_content(heads)
 
 
 def _is_metadata(shard: Shard, names: Iterable[str]) -> bool:
     return posixpath.basename(shard.file.path).lower() in METADATA_NAMES and any(map(_FILE_NAME.fullmatch, names))
-
-
-def _stored_name(name: str, usual_names: Mapping[str, str | None]) -> str:
-    renamed = [stored for stored, usual in usual_names.items() if usual == name]
-    return _find(name, list(usual_names)) or (renamed[0] if len(renamed) == 1 else name)
-
-
-def _find(name: str, names: Sequence[str]) -> str | None:
-    """The column of that name, in the same letter case if there is one."""
-    return name if name in names else next((other for other in names if other.lower() == str(name).lower()), None)

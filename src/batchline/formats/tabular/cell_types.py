@@ -1,7 +1,7 @@
-"""From a column of text cells to the numbers that they spell, if they all do."""
+"""From columns of text cells to the numbers that they spell."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +10,11 @@ import pyarrow.compute as pc
 from batchline.core.errors import Error
 
 # What stands for a missing number. In a column of text, these are text.
-NO_NUMBER = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]
+NO_NUMBER = [
+    *("NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "none", "<NA>", "\\N", "?", "-", "--", "\u2014"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"),
+]
+FEW_WORDS, RARE_SHARE = 3, 0.05  # words among numbers are strays if they have so few spellings, or are so rare
 SAMPLED_CELLS = 64
 
 _DIGITS = "(0|[1-9][0-9]*)"  # with a leading zero, it is a code
@@ -19,32 +23,61 @@ _GROUPING = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'"
 
 
-def typed(columns: Mapping[str, Any], decimal: str | None, delimiter: str, where: str) -> dict[str, Any]:
-    """Each column as numbers or booleans where all its cells are, and else as it is."""
-    cells = {name: without(column, NO_NUMBER) for name, column in columns.items()}
-    marks = {name: [mark for mark in decimal or ".," if _all_match(cells[name], _decimal(mark))] for name in cells}
+def typed(
+    columns: Mapping[str, Any], decimal: str | None, delimiter: str, where: str, classes: Collection[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns that hold numbers or booleans, and the stray words that were taken out of them.
+
+    In the columns that `classes` names in lower case, a word is a name and never a stray.
+    """
+    cells, marks, strays = {}, {}, {}
+    for name, column in columns.items():
+        column = without(column, NO_NUMBER)
+        if column.null_count == len(column):
+            continue
+        marks[name] = _marks(column, decimal)
+        if not marks[name] and name.lower() not in classes and (is_stray := _strays(column, decimal)):
+            strays[name], column = pc.if_else(is_stray, column, None), pc.if_else(is_stray, None, column)
+            marks[name] = _marks(column, decimal)
+        cells[name] = column
     proven = {found[0] for found in marks.values() if len(found) == 1}
     result = {}
     for name, column in cells.items():
-        if column.null_count == len(column):
-            result[name] = columns[name]
-        elif _all_match(column, _INTEGER):
-            result[name] = _integers(column) or columns[name]
+        if _all_match(column, _INTEGER):
+            result[name] = _integers(column)
         elif _all_match(column, "(?i:true|false)"):
             result[name] = pc.equal(pc.utf8_lower(column), "true")
         elif len(marks[name]) == 1:
-            result[name] = _decimals(column, marks[name][0]) or columns[name]
+            result[name] = _decimals(column, marks[name][0])
         elif marks[name]:
-            mark = _likely_mark(column, proven, delimiter, f"The column {name!r} of {where}")
-            result[name] = _decimals(column, mark) or columns[name]
-        else:
-            result[name] = columns[name]
-    return result
+            result[name] = _decimals(column, _likely_mark(column, proven, delimiter, f"The column {name!r} of {where}"))
+    result = {name: column for name, column in result.items() if column is not None}
+    return result, {name: words for name, words in strays.items() if name in result}
 
 
 def without(column: Any, texts: list[str]) -> Any:
     """The column with null in place of these texts."""
     return pc.if_else(pc.is_in(column, pa.array(texts, column.type)), None, column)
+
+
+def _marks(column: Any, decimal: str | None) -> list[str]:
+    """The decimal marks under which every cell is a number."""
+    return [mark for mark in decimal or ".," if _all_match(column, _decimal(mark))]
+
+
+def _strays(column: Any, decimal: str | None) -> Any:
+    """Which cells are stray words in a column of numbers. None for a column of text or of codes."""
+
+    def odd_cells(part: Any) -> Any:
+        flags = (pc.invert(_matches(part, _decimal(mark))) for mark in decimal or ".,")
+        fewest = min(flags, key=lambda each: pc.sum(each).as_py())
+        return fewest if pc.mean(fewest).as_py() < 0.5 else None
+
+    if odd_cells(column.drop_null()[:SAMPLED_CELLS]) is None or (is_odd := odd_cells(column)) is None:
+        return None
+    words = column.filter(is_odd)
+    is_few = len(words.unique()) <= FEW_WORDS or len(words) <= RARE_SHARE * len(column)
+    return is_odd if is_few and not pc.any(_matches(words, "0[0-9]+")).as_py() else None
 
 
 def _decimal(mark: str) -> str:
@@ -83,4 +116,8 @@ def _decimals(column: Any, mark: str) -> Any:
 
 def _all_match(column: Any, pattern: str) -> bool:
     parts = column[:SAMPLED_CELLS], column[SAMPLED_CELLS:]  # most columns of text fail at once
-    return all(pc.all(pc.match_substring_regex(part, f"^({pattern})$"), min_count=0).as_py() for part in parts)
+    return all(pc.all(_matches(part, pattern), min_count=0).as_py() for part in parts)
+
+
+def _matches(column: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(column, f"^({pattern})$")

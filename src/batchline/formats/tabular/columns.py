@@ -13,8 +13,9 @@ from batchline.core.field import TEXT, array_field, class_field
 from batchline.core.hashing import digest
 from batchline.core.memory import ArrayColumn
 from batchline.core.rows import Keys, Rows, Values
-from batchline.formats.tabular.shards import MISSHAPEN, MISSING, Index, Leaf
-from batchline.formats.tabular.stores import InMemory, OnDisk, Table, gather
+from batchline.formats.payloads import rows_at
+from batchline.formats.tabular.shards import MISSHAPEN, Index, Leaf
+from batchline.formats.tabular.stores import InMemory, OnDisk, Table
 from batchline.storage.blobs import Blobs, Buffer
 
 NO_LABEL = -1  # as Hugging Face marks it
@@ -47,7 +48,7 @@ class Numbers(Column):
 
 
 class Labels(Numbers):
-    """Numbers with class names."""
+    """Numbers with class names. -1 stays as it is stored, unless there is a fill."""
 
     def __init__(self, table: Table, leaf: Leaf, fill: NDArray[Any] | None) -> None:
         super().__init__(table, leaf, fill)
@@ -56,14 +57,14 @@ class Labels(Numbers):
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
         labels, store = super().read(rows, keys), self.store
         if len(rows) and labels.view(np.uint64).max() >= self.count:
-            _refuse_faults(store, rows, np.where(labels == NO_LABEL, MISSING, 0), self.fill)
             unlabelled = (labels == NO_LABEL) | (store.faults[rows] < 0)
             for slot in np.flatnonzero((labels.view(np.uint64) >= self.count) & ~unlabelled)[:1]:
                 raise RecordError(
                     f"{store.table.where(rows[slot])}: {store.leaf.name!r} is {labels[slot]}, "
                     f"and the file names only {self.count:,} classes. Write the file again."
                 )
-            labels[unlabelled] = self.fill
+            if self.fill is not None:
+                labels[unlabelled] = self.fill
         return labels
 
     def locate(self, rows: Rows) -> None:
@@ -87,7 +88,7 @@ class Arrays(Column):
         _refuse_faults(self.store, rows, sizes, self.fill)
         buffer, starts = self.store.read(rows, entries)
         if field.is_dense and (sizes >= 0).all():
-            flat = gather(buffer, starts, self.fixed_items * field.dtype.itemsize)
+            flat = rows_at(buffer, starts, self.fixed_items * field.dtype.itemsize)
             return flat.view(field.dtype).reshape(len(rows), *self.store.leaf.shape)
         arrays = [
             np.array(self.fill) if size < 0 else buffer[start : start + size].copy().view(field.dtype).reshape(shape)
@@ -158,6 +159,24 @@ class Strings(Column):
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
         return [str(cell, "utf-8", "surrogateescape") for cell in self.cells.fetch(rows)]
+
+
+class WithStrays(Column):
+    """Numbers from a text table, where some cells hold a word instead. `notes` tells of those, and is else empty."""
+
+    def __init__(self, numbers: Column, notes: Strings, name: str) -> None:
+        self.numbers, self.notes, self.name, self.field = numbers, notes, name, numbers.field
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        for row in rows[~self.notes.cells.is_missing(rows)][:1].tolist():
+            raise RecordError(
+                f"{self.notes.cells.where(row)}: {self.notes[row]} in {self.name!r}, where other rows have numbers. "
+                f"Mend or empty that cell or, to read the column as typed, pass text=[{self.name!r}]."
+            )
+        return self.numbers.read(rows, keys)
 
 
 def _refuse_faults(store: InMemory | OnDisk, rows: Rows, sizes: NDArray[Any], fill: object) -> None:

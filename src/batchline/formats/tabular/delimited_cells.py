@@ -13,9 +13,10 @@ import pyarrow.csv
 
 from batchline.core.errors import Error
 from batchline.formats.tabular.cell_types import typed, without
-from batchline.formats.tabular.delimited_layout import Layout
+from batchline.formats.tabular.delimited_layout import Layout, line_at, line_numbers
 from batchline.formats.tabular.packing import BLOCK_BYTES, numbers, own_buffer
 from batchline.formats.tabular.schemas import dtype_of
+from batchline.formats.tabular.shards import STRAYS
 
 MERGED = "data"
 FEWEST_BARE_NUMBERS = 16  # fewer headings that are bare numbers are likelier years or grades than pixels
@@ -24,7 +25,7 @@ _ID = re.compile(r"(?!(?i:label|class|category|target).?id$)((?i:(.*[ _.-])?id)|
 
 
 def read_delimited(
-    text: str, layout: Layout, name: str, *, decimal: str | None, as_text: Collection[str], label: str | None
+    text: str, layout: Layout, name: str, *, decimal: str | None, as_text: Collection[str], label: str
 ) -> Any:
     """Ids and the lower-case names in `as_text` stay text. Numbered columns, but for `label`, merge into one."""
     names = [heading or f"column{number}" for number, heading in enumerate(layout.names)]
@@ -36,13 +37,27 @@ def read_delimited(
     texts = {
         n: c for n, c in columns.items() if c.type == pa.string() and n.lower() not in as_text and not _ID.fullmatch(n)
     }
-    columns |= typed(texts, decimal, layout.delimiter, name)
+    parsed, strays = typed(texts, decimal, layout.delimiter, name, classes=(label, "split"))
+    columns |= parsed
     for heading, unique in zip(layout.names, names, strict=True):
         if columns[unique].null_count == len(columns[unique]):
             columns[unique] = pa.nulls(len(columns[unique]))
             if not heading or not layout.has_names:  # left by a delimiter at the end of each line
                 del columns[unique]
-    return pa.table(_merged(columns, [n for n in pixels if n in columns], layout, name))
+    pixels = [pixel for pixel in pixels if pixel in columns]
+    if pixels and _are_numbers(columns, pixels, layout, name):
+        columns[MERGED] = _merged([columns.pop(pixel) for pixel in pixels])
+        if among_pixels := [strays.pop(pixel) for pixel in pixels if pixel in strays]:
+            strays[MERGED] = pc.coalesce(*among_pixels)
+    lines = list(line_numbers(text, layout)) if strays else []
+    return pa.table(columns | {heading + STRAYS: _placed(words, lines) for heading, words in strays.items()})
+
+
+def _placed(words: Any, lines: list[int]) -> Any:
+    """Each stray word with its line, as messages give it."""
+    places = [f"line {line:,}" for line in lines] if len(lines) == len(words) else ["its line"] * len(words)
+    notes = (word and f"{place} has {word!r:.80}" for place, word in zip(places, words.to_pylist(), strict=True))
+    return pa.array(notes, pa.string())
 
 
 def _numbered(names: list[str], layout: Layout) -> list[str]:
@@ -51,11 +66,8 @@ def _numbered(names: list[str], layout: Layout) -> list[str]:
     if len(places) > 1:
         return sorted(places, key=places.__getitem__)
     bare = [name for name in names if name.isdecimal()]
-    return (
-        sorted(bare, key=int)
-        if len(bare) >= FEWEST_BARE_NUMBERS or len(bare) == len(names) or not layout.has_names
-        else []
-    )
+    is_array = len(bare) >= min(FEWEST_BARE_NUMBERS, len(names)) or not layout.has_names
+    return sorted(bare, key=int) if is_array else []
 
 
 def _cells(text: str, layout: Layout, names: list[str], pixels: list[str], decimal: str | None, name: str) -> Any:
@@ -67,7 +79,10 @@ def _cells(text: str, layout: Layout, names: list[str], pixels: list[str], decim
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=on_uneven_row is None),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values='"' in text, invalid_row_handler=on_uneven_row
+                delimiter=layout.delimiter,
+                quote_char='"' if layout.has_quotes else False,
+                newlines_in_values=layout.has_quotes,
+                invalid_row_handler=on_uneven_row,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()) | dict.fromkeys(pixels, pixel_type)
@@ -92,7 +107,7 @@ def _cells(text: str, layout: Layout, names: list[str], pixels: list[str], decim
             raise Error(f"{name} cannot be read as a table: {error}. Check its quotes.") from error
         row = uneven[0]
         place = re.compile(rf"(?<![^\r\n]){re.escape(row.text)}(?![^\r\n])").search(text, layout.start)
-        line = text.count("\n", 0, place.start() if place else len(text)) + 1
+        line = line_at(text, place.start() if place else len(text))
         raise Error(
             f"{name}, line {line:,} has {row.actual_columns:,} cells, and the table has {len(names):,} columns: "
             f"{row.text[:80]!r}. The file may be cut short; otherwise mend or remove that line, or pass delimiter=."
@@ -119,21 +134,19 @@ def _tidied(table: Any) -> dict[str, Any]:
     return {name: column.filter(wanted) for name, column in columns.items()}
 
 
-def _merged(columns: Mapping[str, Any], pixels: list[str], layout: Layout, name: str) -> Mapping[str, Any]:
-    words = [pixel for pixel in pixels if columns[pixel].type == pa.string()]
-    if not pixels or (words and pixels[0].isdecimal()):
-        if words and not layout.has_names:
-            raise Error(
-                f"{name} has no header, and its column {words[0]} is not all numbers. "
-                "Name the columns with header=[...]."
-            )
-        return columns
-    if words:
-        raise Error(f"The column {words[0]!r} of {name} is not all numbers, so it cannot be a pixel. Mend its cells.")
-    parts = [
-        columns[pixel].combine_chunks() if isinstance(columns[pixel], pa.ChunkedArray) else columns[pixel]
-        for pixel in pixels
-    ]
+def _are_numbers(columns: Mapping[str, Any], pixels: list[str], layout: Layout, name: str) -> bool:
+    """Bare numbers in a header may head text too. Any other numbered column must hold numbers."""
+    word = next((pixel for pixel in pixels if columns[pixel].type == pa.string()), None)
+    if word is not None and not (layout.has_names and word.isdecimal()):
+        raise Error(
+            f"The column {word!r} of {name} is not all numbers, as the numbered columns beside it are. Mend its "
+            "cells or, if the table has no header, name the columns with header=[...]."
+        )
+    return word is None
+
+
+def _merged(columns: list[Any]) -> Any:
+    parts = [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
     dtype = np.result_type(*{dtype_of(part.type) or "uint8" for part in parts})
     values = np.stack([numbers(part, dtype) for part in parts])
     missing = np.zeros(values.shape[1], bool)
@@ -145,6 +158,4 @@ def _merged(columns: Mapping[str, Any], pixels: list[str], layout: Layout, name:
         if dtype != np.uint8 and np.array_equal(as_bytes := values.astype(np.uint8), values):
             values = as_bytes
     flat = pa.array(values.T.ravel())
-    merged = pa.FixedSizeListArray.from_arrays(flat, len(pixels), mask=pa.array(missing) if missing.any() else None)
-    gone = set(pixels)
-    return {heading: column for heading, column in columns.items() if heading not in gone} | {MERGED: merged}
+    return pa.FixedSizeListArray.from_arrays(flat, len(parts), mask=pa.array(missing) if missing.any() else None)

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 from batchline.core.errors import Error
 from batchline.formats.tabular.media import kind_by_name
@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     names: list[str]  # empty for a column without a heading
     start: int  # of the first row of values, in the text
     has_names: bool  # else the columns are named by their numbers
+    has_quotes: bool  # else a quotation mark is a letter like any other
 
 
 class _Row(NamedTuple):
@@ -42,14 +43,30 @@ def find_layout(text: str, delimiter: str | None, header: Header, name: str) -> 
     if not any(row.filled for row in rows):
         raise Error(f"{name} holds no rows, so it is empty or incomplete. Download or copy it again.")
     first = _below_title(rows)
+    names, start, has_names = first.cells, first.start, True
     if isinstance(header, Sequence):
-        if len(header) != len(first.cells):
-            raise Error(f"header= gives {len(header):,} names, and {name} has {len(first.cells):,} columns.")
-        return Layout(delimiter, list(header), first.start, True)
-    if header or (header is None and _is_header(first.cells, name)):
+        if len(header) != len(names):
+            raise Error(f"header= gives {len(header):,} names, and {name} has {len(names):,} columns.")
+        names = list(header)
+    elif header or (header is None and _is_header(first, rows, name)):
         _check_headings(first, rows, name)
-        return Layout(delimiter, first.cells, first.end, True)
-    return Layout(delimiter, list(map(str, range(len(first.cells)))), first.start, False)
+        start = first.end
+    else:
+        names, has_names = list(map(str, range(len(names)))), False
+    return Layout(delimiter, names, start, has_names, _has_quotes(text, start, delimiter, len(names), name))
+
+
+def line_at(text: str, position: int) -> int:
+    return (text.count("\n", 0, position) or text.count("\r", 0, position)) + 1
+
+
+def line_numbers(text: str, layout: Layout) -> Iterator[int]:
+    """The line that each row of values begins on."""
+    line, position = 1, 0
+    for row in _rows(text, layout.delimiter, layout.start, layout.has_quotes):
+        if any(row.cells) and row.cells != layout.names:
+            line, position = line + line_at(text[position : row.start], row.start) - 1, row.start
+            yield line
 
 
 def find_delimiter(text: str) -> str:
@@ -79,19 +96,45 @@ def is_plainly_delimited(head: str) -> bool:
 
 
 def _first_rows(text: str, delimiter: str) -> list[_Row]:
-    rows, start, end = [], 0, 0
+    return list(islice(_rows(text, delimiter), SAMPLED_ROWS))
+
+
+def _rows(text: str, delimiter: str, start: int = 0, has_quotes: bool = True) -> Iterator[_Row]:
+    end = start
 
     def lines() -> Iterator[str]:
         nonlocal end
-        for line in _LINE.finditer(text):
+        for line in _LINE.finditer(text, end):
             end = line.end()
             yield line[0]
 
+    quoting: Any = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     with suppress(csv.Error):  # a cell over the module's limit; the rows before it must do
-        for cells in islice(csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " "), SAMPLED_ROWS):
-            rows.append(_Row([cell.strip() for cell in cells], start, end))
+        for cells in csv.reader(lines(), delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " "):
+            yield _Row(list(map(str.strip, cells)), start, end)
             start = end
-    return rows
+
+
+def _has_quotes(text: str, start: int, delimiter: str, width: int, name: str) -> bool:
+    """Whether cells are quoted. Parsers let an unpaired quote swallow the rows after it, so none may reach one.
+
+    Much TSV is written with no quoting: every line is a row, and a sentence may begin with a quotation mark.
+    """
+    if text.find('"', start) < 0:
+        return False
+    lines = (line[0] for line in _LINE.finditer(text, start) if not line[0].isspace())
+    is_row_a_line = delimiter == "\t" and width > 1 and all(line.count("\t") == width - 1 for line in lines)
+    inner, letter = r'[^"\r\n]' if is_row_a_line else '[^"]', rf"[^{re.escape(delimiter)}\r\n]"
+    quoted = rf'"{inner}*+(?:""{inner}*+)*+"[ \xa0]*+(?!{letter})'
+    paired = re.compile(rf'(?:[^"]++|(?<={letter})"|{quoted})*+').match(text, start)
+    assert paired is not None
+    if paired.end() < len(text) and not is_row_a_line:
+        raise Error(
+            f"{name}, line {line_at(text, paired.end()):,} has a cell that begins with a quotation mark and does not "
+            f"end with one: {text[paired.end() :][:60]!r}. The file may be cut short; otherwise put the cell in "
+            "quotes, and double those inside it."
+        )
+    return paired.end() == len(text)
 
 
 def _below_title(rows: list[_Row]) -> _Row:
@@ -118,16 +161,33 @@ def _check_headings(header: _Row, rows: list[_Row], name: str) -> None:
             )
 
 
-def _is_header(cells: list[str], name: str) -> bool:
-    words = [cell for cell in cells if cell]
+def _is_header(first: _Row, rows: list[_Row], name: str) -> bool:
+    words = [cell for cell in first.cells if cell]
     if len(words) > 1 and words == list(map(str, range(len(words)))):
         raise Error(
             f"The first row of {name} counts 0, 1, 2 ..., which may be column numbers or values. "
             "Pass header=True or header=False."
         )
-    if any(kind_by_name([word]) for word in words):
+    if all(map(_NUMBER.fullmatch, words)):
+        return False
+    if any(kind_by_name([word]) for word in words) or _is_like_values(first, rows):
         raise Error(
-            f"{name} has no header: its first row already names a file. "
-            'Name the columns, as in header=["image", "label"], or add a row that does.'
+            f"{name} has no header, it seems: its first row, {words!r:.80}, is like the values below it. Name the "
+            'columns, as in header=["image", "label"], or pass header=True if that row does.'
         )
-    return not all(map(_NUMBER.fullmatch, words))
+    return True
+
+
+def _is_like_values(first: _Row, rows: list[_Row]) -> bool:
+    """Whether more of a row's cells come again below, or are fractions, than are words above numbers."""
+    counting = [int(cell) for cell in first.cells if cell.isdecimal() and len(cell) < 10]
+    if len(counting) > 1 and all(b == a + 1 for a, b in pairwise(counting)):  # pixels or years
+        return False
+    below = [row.cells for row in rows if row.start >= first.end and row.filled and row.cells != first.cells]
+    score = 0
+    for cell, *column in zip(first.cells, *below, strict=False):
+        if cell and (cell in column or (_NUMBER.fullmatch(cell) and not cell.isdecimal())):
+            score += 1
+        elif cell and column and _NUMBER.fullmatch(column[0]) and not cell.isdecimal():
+            score -= 1
+    return score > 0

@@ -1,9 +1,11 @@
 """From JSON Lines to an Arrow table."""
 
 import json
+from bisect import bisect_left
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from batchline.core.errors import Error
@@ -13,11 +15,11 @@ from batchline.formats.tabular.packing import BLOCK_BYTES, own_buffer
 def read_json_lines(text: str, name: str) -> Any:
     try:
         return _parsed_by_arrow(own_buffer(text))
-    except (pa.ArrowException, UnicodeError):
+    except (pa.ArrowException, UnicodeError, OverflowError):
         # Arrow refuses the NaN that Python writes, and does not say which line it refuses.
-        rows = [_parsed(line, f"{name}, line {n:,}") for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    keys = dict.fromkeys(key for row in rows for key in row)
-    return pa.table({key: _column([row.get(key) for row in rows], key, name) for key in keys})
+        rows = {n: _parsed(line, f"{name}, line {n:,}") for n, line in enumerate(text.split("\n"), 1) if line.strip()}
+    keys = dict.fromkeys(key for row in rows.values() for key in row)
+    return pa.table({key: _column([row.get(key) for row in rows.values()], list(rows), key, name) for key in keys})
 
 
 def _parsed_by_arrow(data: Any) -> Any:
@@ -32,6 +34,9 @@ def _parsed_by_arrow(data: Any) -> Any:
     as_typed = pa.schema(_dates_as_text(pa.struct(table.schema)))
     table = table if as_typed == table.schema else read(as_typed)
     table.validate(full=True)
+    for column in table.columns:
+        if column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**63:
+            raise OverflowError("these may be integers that Arrow has rounded")
     return table
 
 
@@ -59,8 +64,20 @@ def _parsed(line: str, where: str) -> dict[str, Any]:
     )
 
 
-def _column(values: list[Any], key: str, name: str) -> Any:
+def _column(values: list[Any], lines: list[int], key: str, name: str) -> Any:
+    if (array := _array(values)) is not None:
+        return array
+    if all(value is None or type(value) is int for value in values):  # too large, so codes that must not be rounded
+        return pa.array([None if value is None else json.dumps(value) for value in values])
+    odd = bisect_left(range(len(values)), True, key=lambda last: _array(values[: last + 1]) is None)
+    raise Error(
+        f"The values of {key!r} in {name} are not all of one type: line {lines[odd]:,} has {values[odd]!r:.80}. "
+        "Make them so."
+    )
+
+
+def _array(values: list[Any]) -> Any:
     try:
         return pa.array(values)
-    except (pa.ArrowException, OverflowError) as error:
-        raise Error(f"The values of {key!r} in {name} are not all of one type ({error}). Make them so.") from error
+    except (pa.ArrowException, OverflowError):
+        return None

@@ -1,8 +1,7 @@
 """One file of a table, and the columns in it. Importing this does not import pyarrow."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -12,12 +11,12 @@ from numpy.typing import NDArray
 from batchline.core.errors import Error
 from batchline.core.field import Shape
 from batchline.core.hashing import digest
-from batchline.storage import cache
 from batchline.storage.files import File
 
 # One row for each value: its offset, its size in bytes, and the lengths of its varying axes where it has several.
 Index = NDArray[np.int64]
 MISSING, MISSHAPEN = -1, -2  # in place of a size
+STRAYS = "\0strays"  # ends the name of a column that tells of the stray words in a column of numbers
 
 
 class Leaf(NamedTuple):
@@ -46,6 +45,10 @@ class Shard(ABC):
 
     def __init__(self, file: File) -> None:
         self.file = file
+
+    @property
+    def identity(self) -> str:
+        return self.file.identity
 
     @abstractmethod
     def outline(self) -> tuple[int, Any]:
@@ -78,13 +81,4 @@ class Shard(ABC):
 
 
 def identity_of(shards: Sequence[Shard]) -> str:
-    return digest([shard.file.identity for shard in shards])
-
-
-def remembered(kind: str, shards: Sequence[Shard], compute: Callable[[], Any]) -> Any:
-    """A JSON value that is computed once for these shards."""
-
-    def build() -> cache.Arrays:
-        return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
-
-    return json.loads(cache.arrays(kind, identity_of(shards), build, source=shards[0].file.name)["json"].tobytes())
+    return digest([shard.identity for shard in shards])

@@ -55,7 +55,7 @@ def _split_column(shard: Shard, source: Source) -> tuple[list[str], Rows]:
     # An export is one split, whatever its fields are called.
     if not shard.mentions(COLUMN) or description.covers(source):
         return [], np.empty(0, np.int64)
-    found = cache.arrays("table-splits", shard.file.identity, lambda: _scan(shard), source=shard.file.name)
+    found = cache.arrays("table-splits", shard.identity, lambda: _scan(shard), source=shard.file.name)
     names = found["names"].tolist()
     return names if any(names) else [], found["codes"]
 

@@ -14,6 +14,7 @@ from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
+from batchline.formats.payloads import missing, rows_at
 from batchline.formats.tabular.shards import MISSING, Index, Leaf, Shard, identity_of
 from batchline.storage import cache
 from batchline.storage.cached_file import CachedFile
@@ -50,11 +51,7 @@ class Table:
                 f"{self.where(row)}: the lists in {leaf.name!r} do not form an array of shape {leaf.shape}. "
                 "Leave the field out with ds.select."
             )
-        cause = "has no value" if leaf.classes is None else "has no label (it is null or -1)"
-        return RecordError(
-            f"{self.where(row)}: {leaf.name!r} {cause}. Give one with fill={{{leaf.name!r}: ...}}, "
-            "or leave the field out with ds.select."
-        )
+        return missing(self.where(row), leaf.name)
 
 
 class Loading:
@@ -109,7 +106,7 @@ class InMemory:
                 else:
                     self.has_faults = True
                     faults[part] = np.minimum(index[:, 1], 0)
-                    cells[part][sound] = gather(data, index[sound, 0], cells.shape[1])
+                    cells[part][sound] = rows_at(data, index[sound, 0], cells.shape[1])
                 done += len(index)
         _check_count(shard, done, len(rows))
 
@@ -140,7 +137,7 @@ class OnDisk:
                 index = shard.in_place(self.leaf)
             return {} if index is None else {"index": index}
 
-        index = cache.arrays(f"column-index-{tag}", shard.file.identity, locate, source=shard.file.name).get("index")
+        index = cache.arrays(f"column-index-{tag}", shard.identity, locate, source=shard.file.name).get("index")
         if index is None:
             self.files[number] = copy = _Copy(shard, self.leaf, count, tag)
             index = copy.index()
@@ -176,13 +173,6 @@ class _Copy(CachedFile):
         index = np.empty((self.count, self.leaf.index_width), np.int64)
         self.read_into(index.reshape(-1).view(np.uint8), self.size - index.nbytes)
         return index
-
-
-def gather(data: NDArray[np.uint8], starts: Rows, size: int) -> NDArray[np.uint8]:
-    """The `size` bytes at each of `starts`, as the rows of a new array."""
-    if not len(starts):
-        return np.empty((0, size), np.uint8)
-    return np.lib.stride_tricks.sliding_window_view(data, size)[starts]
 
 
 def _check_count(shard: Shard, found: int, declared: int) -> None:

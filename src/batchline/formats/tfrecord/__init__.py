@@ -41,23 +41,23 @@ def open(source: Source, *, parse: bool = True) -> Dataset:
     notes, records = offsets.unpack(index["notes"]), _records(files, index)
     features = [Feature(*feature) for feature in notes["features"]]
     ids = RecordIds([file.path for file in files], index["counts"].tolist())
-    payloads.check_fill_names(source.fill, [feature.name for feature in features] or [RAW])
     if not features:
         return Dataset({RAW: payloads.decoded(records, notes["kinds"][RAW])}, ids=ids)
 
     examples = Examples(records, Names(feature.key for feature in features))
-    lists = _declared_lists(source)
+    kinds = dict.fromkeys(feature.name for feature in features) | notes["kinds"]
+    fill, lists = payloads.by_stored_name(source.fill, kinds), _declared_lists(source)
     fields: dict[str, Column] = {}
     for feature in features:
         if feature.level == SEQUENCE or feature.name in lists:
             feature = feature._replace(length=None)
         name = _free_name(feature.name, fields)
         if _is_string(feature):
-            fields[name] = payloads.decoded(columns.Strings(examples, feature, source.fill), notes["kinds"][name])
-        elif feature.name == notes["label"] and feature.length == 1:
-            fields[name] = columns.Labels(examples, feature, source.fill, index["labels"])
+            fields[name] = payloads.decoded(columns.Strings(examples, feature, fill), notes["kinds"][name])
+        elif kinds[feature.name] == "class" and feature.length == 1:
+            fields[name] = columns.Labels(examples, feature, fill, index["labels"])
         else:
-            fields[name] = values = columns.Lists(examples, feature, source.fill)
+            fields[name] = values = columns.Lists(examples, feature, fill)
             if feature.level == SEQUENCE and _needs_step_sizes(feature):
                 fields[_free_name(f"{name}_sizes", fields)] = columns.StepSizes(values)
     return Dataset(fields, ids=ids)
@@ -71,26 +71,25 @@ def _index(files: Sequence[File], shards: list[Shard]) -> Arrays:
         "sizes": offsets.joined(sizes),
     }
     features, records = features_of(shards), _records(files, index)
-    examples, firsts = (
-        Examples(records, Names(feature.key for feature in features)),
-        index["counts"].cumsum() - index["counts"],
-    )
-    kinds = {} if features else {RAW: payloads.kind_by_content(records, np.arange(len(records)))}
+    examples = Examples(records, Names(feature.key for feature in features))
+    firsts = index["counts"].cumsum() - index["counts"]
+    kinds = {} if features else {RAW: payloads.kind_of_rows(records, np.arange(len(records)))}
     for feature in filter(_is_string, features):
         rows = [
             first + row
             for first, shard in zip(firsts, shards, strict=True)
             for row in shard.holders.get(feature.key, ())
         ]
-        kinds[feature.name] = payloads.kind_by_content(columns.Strings(examples, feature, {}), np.array(rows))
+        kinds[feature.name] = payloads.kind_of_rows(columns.Strings(examples, feature, {}), np.array(rows, np.int64))
 
     scalars = {feature.key: feature.name for feature in features if (feature.kind, feature.length) == (INT64_LIST, 1)}
     label = next((key for key in LABEL_KEYS if key in scalars), None)
     if label is not None:
+        kinds[scalars[label]] = "class"
         index["labels"] = offsets.joined(
             [part[:, LABEL_KEYS.index(label)] for shard in shards for part in shard.labels]
         )
-    return index | {"notes": offsets.pack({"features": features, "kinds": kinds, "label": label and scalars[label]})}
+    return index | {"notes": offsets.pack({"features": features, "kinds": kinds})}
 
 
 def _records(files: Sequence[File], index: Arrays) -> Payloads:

@@ -26,10 +26,12 @@ def open(source: Source) -> Dataset:
     notes = offsets.unpack(index["notes"])
     if not notes:
         raise Error(f"{files[0].name} holds no samples. A WebDataset's members have names such as 0001.jpg.")
-    names = [field["name"] for field in notes]
-    payloads.check_fill_names(source.fill, names)
-    keys, members = survey.members_of(files, index, names)
-    fields = {blobs.name: _column(blobs, field, source.fill) for blobs, field in zip(members, notes, strict=True)}
+    kinds = {field["name"]: None if field["kind"] == "class" else field["kind"] for field in notes}
+    keys, members = survey.members_of(files, index, list(kinds))
+    fill = payloads.by_stored_name(source.fill, kinds | {"cls": "class"} if "cls" in kinds else kinds)
+    fields = {blobs.name: _column(blobs, field, fill) for blobs, field in zip(members, notes, strict=True)}
+    if kinds.get("cls") == "text" and source.label in (None, "label") and "label" not in fields:
+        fields["label"] = fields.pop("cls")  # class names, which are numbered under that name
     return Dataset(fields, ids=keys)
 
 

@@ -93,10 +93,10 @@ def _fields(file: File, shards: list[Samples], counts: Rows) -> dict[str, Rows]:
 
 def _described(members: Members) -> Notes:
     present = np.flatnonzero(members.ranges.offsets != ABSENT)
-    kind = KINDS.get(last_extension(members.name)) or payloads.kind_by_content(members, present)
+    kind = KINDS.get(last_extension(members.name)) or payloads.kind_of_rows(members, present)
     if kind == "class":
         votes = [columns.is_integer(head) for head in payloads.sampled_heads(members, present)]
-        kind = "class" if offsets.commonest(votes, True) else "text"
+        kind = "class" if 2 * sum(votes) >= len(votes) else "text"
     notes = {"name": members.name, "kind": kind}
     return notes | _described_arrays(members, present) if kind == "array" else notes
 
