@@ -173,7 +173,8 @@ def test_an_mp3_without_a_frame_count_reads_to_its_end(rate, channels):
 
 
 def test_floats_are_clipped_when_loud_and_refused_when_on_another_scale():
-    column = column_of(*(encode_wav(np.float32([0.3, peak]), 8000) for peak in (-1.5, 20000, np.nan)))
+    start = encode_wav(np.float32([0.3, 0]), 8000)[:-4]
+    column = column_of(*(start + np.float32(peak).tobytes() for peak in (-1.5, 20000, np.nan)))
     np.testing.assert_array_equal(column[0], np.float32([0.3, -1]))
     for row in 1, 2:
         with pytest.raises(bl.RecordError, match="full scale"):

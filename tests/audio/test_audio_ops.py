@@ -60,7 +60,9 @@ def test_a_loader_refuses_mixed_clips(mixed, batch_size):
 
 
 def test_rates_that_a_step_has_lost_cannot_be_guessed(mixed):
-    for ds in mixed.cache(), mixed.map(audio=lambda clip: clip), mixed.map(lambda sample: sample):
+    with pytest.raises(bl.Error, match="Resample first"):
+        mixed.cache()
+    for ds in mixed.map(audio=lambda clip: clip), mixed.map(lambda sample: sample):
         with pytest.raises(bl.Error, match="Resample first"):
             ds.map(audio=bl.Resample(16000, source_rate=44100))
 
@@ -207,3 +209,10 @@ def test_an_op_that_does_not_fit_fails_at_map(samples, ops, message):
 def test_bad_arguments_are_named(op, arguments):
     with pytest.raises(bl.Error, match=next(iter(arguments))):
         op(**arguments)
+
+
+def test_resampling_stays_within_full_scale_if_the_clip_was():
+    square = np.float32(np.arange(400) // 10 % 2 * 2 - 1)
+    ds = bl.Dataset({"audio": np.stack([square, 5 * square])}).map(audio=bl.Resample(16000, source_rate=8000))
+    assert np.abs(ds[0]["audio"]).max() == 1
+    assert np.abs(ds[1]["audio"]).max() > 5

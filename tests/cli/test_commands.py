@@ -1,9 +1,13 @@
+import functools
+import hashlib
 import json
 import os
 import signal
 import struct
 import subprocess
 import sys
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,7 @@ from PIL import Image
 
 import batchline as bl
 from batchline.cli.main import main
+from batchline.opening import download
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8), np.uint8)
 COMMAND = [sys.executable, "-m", "batchline"]
@@ -129,6 +134,27 @@ def test_check_lists_every_bad_record(run, photos):
     text = run("check", photos, status=1)
     assert all(path.name in text for path in bad)
     assert "3 unreadable rows" in run("stats", photos)
+
+
+@pytest.mark.parametrize("command", ["info", "check"])
+def test_mixed_sample_rates_are_listed(run, samples, command):
+    assert "1234, 8000, 44100, 48000 Hz" in run(command, samples / "audio/wav-variety")
+    assert "several" not in run(command, samples / "audio/librispeech")
+
+
+def test_download_prints_a_path_that_opens(run, digits, monkeypatch):
+    checksums = {path.name: hashlib.md5(path.read_bytes()).hexdigest() for path in digits.iterdir()}
+    monkeypatch.setitem(download.DATASETS, "digits", download.Published([], checksums))
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=digits.parent)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("BATCHLINE_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        try:
+            path = run("download", "digits", "-o", "fetched").splitlines()[0]
+            assert "HTTP 404" in run("download", "kmnist", status=1)
+        finally:
+            server.shutdown()
+    assert len(bl.open(path, split="train")) == 9
 
 
 def test_check_goes_on_past_a_split_that_cannot_be_opened(run, digits):

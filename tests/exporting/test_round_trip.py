@@ -149,6 +149,29 @@ def test_wav_copies_wav_and_converts_the_rest(voices, tmp_path):
     assert_same(bl.open(out), voices)
 
 
+@pytest.mark.parametrize("to", ["wav", "parquet"])
+def test_loud_clips_come_back_the_same_or_are_refused(to, tmp_path):
+    square = np.float32(np.arange(400).reshape(2, 200) // 10 % 2 * 2 - 1)
+    ds = bl.Dataset({"audio": square}).map(audio=bl.Resample(16000, source_rate=8000))
+    assert_same(bl.open(bl.export(ds, tmp_path / "out", to)), ds)
+    with pytest.raises(bl.Error, match=r"Row 0.*reach 3"):
+        bl.export(ds.map(audio=lambda clip: 3 * clip), tmp_path / "louder", to)
+
+
+def test_pixel_columns_become_pictures(samples, tmp_path):
+    table = bl.open(samples / "csv/kaggle_train_small.csv")
+    back = bl.open(bl.export(table, tmp_path / "out"))
+    assert np.array_equal(np.asarray(back["image"])[..., 0].reshape(-1, 784), table["data"])
+    assert np.array_equal(back["label"], table["label"])
+
+
+@pytest.mark.parametrize("to", ["png", *CONTAINERS])
+def test_lists_of_strings_are_refused(to, samples, tmp_path):
+    ds = bl.open(samples / "tfrecord/torchdata/sequence_example.tfrecord").select("x_byte_seq")
+    with pytest.raises(bl.Error, match="list of strings"):
+        bl.export(ds, tmp_path / "out", to)
+
+
 def test_clips_keep_their_own_rates(tmp_path):
     (tmp_path / "in").mkdir()
     for rate in (8000, 16000):

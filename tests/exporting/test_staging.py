@@ -67,6 +67,15 @@ def test_overwrite_spares_source_files_of_the_same_names(tmp_path):
     assert contents(out) == before
 
 
+def test_overwrite_spares_a_users_own_file_of_the_same_name(tmp_path):
+    name = next(bl.export(bl.Dataset({"x": np.arange(4)}), tmp_path / "first", "npz").glob("*.npz")).name
+    (out := tmp_path / "out").mkdir()
+    own = np.memmap(out / name, np.uint8, "w+", shape=(4, 3))
+    with pytest.raises(bl.Error, match="would destroy"):
+        bl.export(bl.Dataset({"x": own})[:2], out, "npz", overwrite=True)
+    assert contents(out) == {name: bytes(12)}
+
+
 def test_overwrite_follows_no_path_or_link_out_of_the_folder(tmp_path):
     out = bl.export(dataset(2), tmp_path / "out")
     (tmp_path / "elsewhere").mkdir()
@@ -74,7 +83,7 @@ def test_overwrite_follows_no_path_or_link_out_of_the_folder(tmp_path):
     (out / "link").symlink_to(kept.parent)
     paths = ["../elsewhere/kept.png", str(kept), "link/kept.png"]
     (out / "metadata.jsonl").write_text("".join(json.dumps({"file_name": path}) + "\n" for path in paths))
-    bl.export(dataset(2), out, overwrite=True)
+    bl.export(dataset(2, first_label=4), out, overwrite=True)
     shutil.rmtree(out / "0")
     (out / "0").symlink_to(kept.parent)
     with pytest.raises(bl.Error, match="link"):

@@ -13,7 +13,7 @@ from PIL import Image
 import batchline as bl
 from batchline.core.field import class_field
 from batchline.core.memory import ArrayColumn
-from batchline.report.check import problems
+from batchline.report.check import Inspection
 from batchline.report.duplicates import find_duplicates
 from batchline.report.fonts import font_for
 from batchline.report.stats import dataset_stats
@@ -115,7 +115,7 @@ def test_clips_of_several_rates_are_measured_and_drawn(tmp_path):
     assert audio["seconds"] == {"min": 0.5, "mean": 1.25, "max": 2}
     assert audio["rates"] == {8000: 1, 16000: 1}
     assert [tile.note for tile in tiles(ds, np.arange(2))] == ["#0, 0.5 s", "#1, 2 s"]
-    assert not list(problems(ds))
+    assert not list(Inspection().problems(ds))
 
 
 @given(st.lists(st.lists(st.integers(1, 40), max_size=30), min_size=1, max_size=3))
@@ -138,14 +138,14 @@ def test_a_pass_keeps_no_records_in_memory(tmp_path):
     ds = bl.open(tmp_path / "records", layout="x:u1[256]")
     tracemalloc.start()
     try:
-        assert not list(problems(ds))
+        assert not list(Inspection().problems(ds))
         assert tracemalloc.get_traced_memory()[1] < 1 << 26
     finally:
         tracemalloc.stop()
 
 
 def test_check_finds_labels_without_a_class():
-    assert [problem.row for problem in problems(labelled([0, 2, -1, 1, -2], ["a", "b"]))] == [1, 4]
+    assert [problem.row for problem in Inspection().problems(labelled([0, 2, -1, 1, -2], ["a", "b"]))] == [1, 4]
 
 
 def test_check_reports_a_changed_file_once_and_reads_the_others(tmp_path):
@@ -153,4 +153,4 @@ def test_check_reports_a_changed_file_once_and_reads_the_others(tmp_path):
         (tmp_path / name).write_bytes(bytes(400))
     ds = bl.open([tmp_path / "a", tmp_path / "b"], layout="x:u1[4]")
     (tmp_path / "a").unlink()
-    assert [str(tmp_path / "a") in problem.cause for problem in problems(ds)] == [True]
+    assert [str(tmp_path / "a") in problem.cause for problem in Inspection().problems(ds)] == [True]

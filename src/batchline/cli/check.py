@@ -11,7 +11,7 @@ from batchline.core.errors import Error
 from batchline.report.console import counted, print_json, say
 
 if TYPE_CHECKING:
-    from batchline.report.check import Problem
+    from batchline.report.check import Inspection, Problem
 
 
 @click.command()
@@ -22,25 +22,29 @@ def check(source: Source, as_json: bool) -> None:
 
     The exit status is 1 if there is one.
     """
-    rows: dict[str | None, int] = {}
-    found = _problems(source, rows)
+    from batchline.report.check import Inspection
+
+    inspection = Inspection()
+    found = _problems(source, inspection)
     if as_json:
         listed = [problem._asdict() for problem in found]
         count = len(listed)
-        print_json({"ok": not count, "rows": sum(rows.values()), "problems": listed})
+        print_json({"ok": not count, "rows": inspection.rows, "problems": listed, "notes": inspection.notes()})
     else:
         count = 0
         for problem in found:
             count += 1
             say(f"{problem.split}: {problem.cause}" if problem.split else problem.cause)
+        for note in inspection.notes():
+            say(note, "yellow")
         verdict = f"found {counted(count, 'problem')}" if count else "all are good"
-        say(f"Checked {counted(sum(rows.values()), 'row')}: {verdict}.", "red" if count else "green")
+        say(f"Checked {counted(inspection.rows, 'row')}: {verdict}.", "red" if count else "green")
     sys.exit(1 if count else 0)
 
 
-def _problems(source: Source, rows: dict[str | None, int]) -> Iterator["Problem"]:
+def _problems(source: Source, inspection: "Inspection") -> Iterator["Problem"]:
     """A split that cannot be opened is one more problem, unless none can."""
-    from batchline.report.check import Problem, problems
+    from batchline.report.check import Problem
 
     opened, failures = {}, {}
     for split in source.split_names():
@@ -52,5 +56,4 @@ def _problems(source: Source, rows: dict[str | None, int]) -> Iterator["Problem"
         raise next(iter(failures.values()))
     yield from (Problem(split, None, None, str(error)) for split, error in failures.items())
     for split, ds in opened.items():
-        rows[split] = len(ds)
-        yield from problems(ds, split)
+        yield from inspection.problems(ds, split)

@@ -8,7 +8,7 @@ from batchline.cli.source import Source, json_option, source_options
 from batchline.report.console import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from batchline.core.field import Field
+    from batchline.dataset.dataset import Dataset
 
 LISTED_CLASSES, LISTED_FILES = 20, 3
 BYTES_A_LINE, LINE_WIDTH = 8, 80
@@ -37,12 +37,12 @@ def info(source: Source, with_headers: bool, as_json: bool) -> None:
     )
     if left_out := [f"{count:,} {why}" for why, count in report["left_out"].items() if count]:
         say(f"  Files left out of the rows: {', '.join(left_out)}", "dim")
-    described: list[str | None] = []
+    printed: list[str | None] = []
     for split, ds in splits.items():
-        if split not in described:
+        if split not in printed:
             alike = [other for other in splits if splits[other].fields == ds.fields]
-            _print_fields("" if len(alike) == len(splits) else f" of {', '.join(map(str, alike))}", ds.fields)
-            described += alike
+            _print_fields("" if len(alike) == len(splits) else f" of {', '.join(map(str, alike))}", ds)
+            printed += alike
     for file in report.get("headers", []):
         _print_header(file)
 
@@ -52,11 +52,13 @@ def _file_list(files: list[str]) -> str:
     return ", ".join(files[:LISTED_FILES]) + more
 
 
-def _print_fields(whose: str, fields: dict[str, "Field"]) -> None:
+def _print_fields(whose: str, ds: "Dataset") -> None:
+    from batchline.report.summary import described
+
     say()
     say(f"Fields{whose}", "bold")
-    print_table([name, field] for name, field in fields.items())
-    for name, field in fields.items():
+    print_table([name, described(column)] for name, column in ds.columns.items())
+    for name, field in ds.fields.items():
         if field.classes:
             cells = [f"{label:>2} {text}" for label, text in enumerate(field.classes[:LISTED_CLASSES])]
             across = max(1, min(5, LINE_WIDTH // (2 + max(map(len, cells)))))

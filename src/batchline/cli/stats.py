@@ -92,4 +92,4 @@ def _print_duplicates(duplicates: list[dict[str, Any]]) -> None:
         where = "the same as an earlier row" if split == other else f"also in {other}"
         say(f"  {split_heading(split, found['rows'])} {where}", "" if split == other else "red")
         for example in found["examples"][:LISTED_DUPLICATES]:
-            say(f"    {example['id']} = {example['same_as_id']}", "dim")
+            say("    row {row} ({id}) = row {same_as_row} ({same_as_id})".format(**example), "dim")

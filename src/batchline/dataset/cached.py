@@ -33,7 +33,7 @@ def cached_columns(columns: Mapping[str, Column], max_bytes: int | None) -> dict
             )
         if column.field.kind == "audio" and column.field.rate is None and states_rates(column):
             rates = seen_values(column, "rate")
-            raise Error(f"The field {name!r} has several sample rates, {rates} Hz. Put bl.Resample before cache().")
+            raise Error(f"The field {name!r} has several sample rates, {rates} Hz. Put bl.Resample first.")
     if max_bytes is None:
         max_bytes = usable_memory() // 4 // launched_local_ranks()
     budget = _Budget(whole_number("max_bytes", max_bytes))

@@ -1,10 +1,14 @@
 """`bl.export`: write a dataset as picture or sound files, or in a container format."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from batchline.core.errors import Error, unknown_name, whole_number
+from batchline.core.roles import main_field
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits, by_split, loose_files
 from batchline.exporting.containers import CONTAINERS, is_container, write_container
@@ -38,7 +42,7 @@ def export(
     to = _checked_target(to, quality)
     whole_number("shard_size", shard_size, least=1)
     given = by_split(ds, "bl.export")
-    splits = {name: _prepared(part, name, limit, invert) for name, part in given.items()}
+    splits = {name: _prepared(part, name, to, limit, invert) for name, part in given.items()}
     folders = folder_names([str(name) for name in splits]) if len(splits) > 1 else [""]
     sources = _sources(given) if overwrite and os.path.exists(out) else set()
     with staged(Path(out), overwrite=overwrite, sources=sources) as staging:
@@ -54,7 +58,7 @@ def export(
 
 
 def _checked_target(to: str, quality: int | None) -> str:
-    to = "jpg" if to == "jpeg" else to
+    to = str(to).lower().replace("jpeg", "jpg")
     if to not in KINDS and not is_container(to):
         raise unknown_name("export format", to, [*KINDS, *CONTAINERS])
     if quality is not None and to not in LOSSY:
@@ -69,9 +73,17 @@ def _sources(splits: Splits) -> set[str]:
     return {*paths, *map(os.path.realpath, paths)}
 
 
-def _prepared(ds: Dataset, split: str | None, limit: int | None, invert: bool) -> Dataset:
+def _prepared(ds: Dataset, split: str | None, to: str, limit: int | None, invert: bool) -> Dataset:
     if not len(ds):
         raise Error(f"{f'The split {split!r}' if split else 'The dataset'} has no rows, so there is nothing to export.")
+    for name, field in ds.fields.items():
+        if field.shape and not field.is_numeric:
+            raise Error(
+                f"The field {name!r} ({field}) has a list of strings in each row, which no export holds. "
+                "Join them with ds.map, or leave it out with --fields or ds.select."
+            )
+    if KINDS.get(to) == "image" and not main_field(ds.fields, "image"):
+        ds = _with_square_pictures(ds)
     if limit is not None:
         ds = ds[: whole_number("limit", limit, least=1)]
     if invert:
@@ -82,3 +94,14 @@ def _prepared(ds: Dataset, split: str | None, limit: int | None, invert: bool) -
             raise Error("invert applies to images, and the dataset has none. Leave it out.")
         ds = ds.map(**{name: [Invert()] for name in images})
     return ds
+
+
+def _with_square_pictures(ds: Dataset) -> Dataset:
+    """A table's pixel columns, such as 784 of them, as the pictures that `show` draws."""
+    field = ds.fields.get("data")
+    side = math.isqrt(field.shape[0] or 0) if field and field.dtype == np.uint8 and field.shape else 0
+    if not field or field.shape != (side * side,) or "image" in ds.fields:
+        return ds
+    from batchline.ops.array import Reshape
+
+    return ds.rename(data="image").map(image=[Reshape((side, side))])

@@ -62,7 +62,7 @@ class _Writer:
         stored_as = f"{name}_" if name == main_name or name.endswith("file_name") else name
         if name in self.media:
             return Entry(self.media[name].decoded_field, stored_as)
-        if field.shape.count(None) > 1 or (field.shape and not field.is_numeric):
+        if field.shape.count(None) > 1:
             raise Error(
                 f"The field {name!r} ({field}) has a shape that {METADATA} cannot hold. "
                 "Leave it out with --fields, or ds.select."
@@ -123,11 +123,9 @@ def _main_field(ds: Dataset, to: str) -> str:
     if name := main_field(ds.fields, kind):
         return name
     fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())
-    raise Error(
-        f"{to} files need an {kind} field, and the dataset has only {fields}. "
-        "Export to the type that fits, or to a container such as npz. In Python, bl.Reshape and bl.Cast "
-        "turn an array into an image."
-    )
+    fitting = next((other for other in KINDS if main_field(ds.fields, KINDS[other])), None)
+    remedy = fitting or "a container such as npz. In Python, bl.Reshape and bl.Cast turn an array into an image"
+    raise Error(f"{to} files need an {kind} field, and the dataset has only {fields}. Export to {remedy}.")
 
 
 def _fits_json(ds: Dataset, name: str) -> bool:

@@ -21,7 +21,7 @@ STAGING = ".batchline-partial"
 def staged(out: Path, *, overwrite: bool, sources: Set[str]) -> Iterator[Path]:
     """Yield a hidden folder to fill. Its content becomes that of `out` if the block succeeds.
 
-    `sources` holds the real paths of files, and of folders of files, that must outlive the export.
+    Only an earlier export's files are deleted, and none in `sources`: the real paths of files, and of their folders.
     """
     try:
         place = Path(os.path.realpath(out))
@@ -37,7 +37,7 @@ def staged(out: Path, *, overwrite: bool, sources: Set[str]) -> Iterator[Path]:
                 (staging / UNFINISHED).unlink()
                 staging.rename(place)
             else:
-                _move_in(staging, place, doomed, sources)
+                _move_in(staging, place, doomed)
     except OSError as error:
         raise Error(
             f"{out} cannot be written: {error.strerror or error}. Make room there, or export to another folder."
@@ -89,7 +89,10 @@ def _clear_way(out: Path, overwrite: bool, sources: Set[str]) -> list[str]:
             prefix = "" if record.parent == out else f"{record.parent.name}/"
             with suppress(Error, OSError, ValueError, AttributeError):  # what cannot be told to be ours stays
                 doomed.extend(prefix + path for path in _exported_files(record))
-    _spare_sources(out, doomed, sources)
+    for path in doomed:
+        place = f"{out}/{path}"
+        if (place in sources or os.path.dirname(place) in sources) and os.path.lexists(place):
+            raise _would_destroy(out, path, "the dataset is read from")
     return doomed
 
 
@@ -108,12 +111,14 @@ def _interrupted(out: Path) -> list[str]:
     return journal.read_text(errors="surrogateescape").split("\0") if journal.is_file() else []
 
 
-def _move_in(staging: Path, out: Path, doomed: list[str], sources: Set[str]) -> None:
+def _move_in(staging: Path, out: Path, doomed: list[str]) -> None:
     new = [path for path in _files_under(staging) if path != UNFINISHED]
-    _spare_sources(out, new, sources)
     folders = {os.path.dirname(path) for path in new}
     for folder in folders - _real_folders(out, folders):
         raise Error(f"{out / folder} is a link or a file, where the export needs a folder. Move it away.")
+    for path in sorted(set(new) - set(doomed)):
+        if os.path.lexists(f"{out}/{path}"):
+            raise _would_destroy(out, path, "no earlier export lists as its own")
     # While the journal is there, `bl.open` refuses the folder, and the next export knows what to clear.
     journal = staging / "journal"
     journal.write_text("\0".join([*doomed, *new]), errors="surrogateescape")
@@ -135,13 +140,8 @@ def _real_folders(out: Path, folders: Iterable[str]) -> set[str]:
     return {folder for folder, place in places.items() if os.path.realpath(place) == str(place) and not place.is_file()}
 
 
-def _spare_sources(out: Path, paths: Iterable[str], sources: Set[str]) -> None:
-    for path in paths if sources else ():
-        place = f"{out}/{path}"
-        if (place in sources or os.path.dirname(place) in sources) and os.path.lexists(place):
-            raise Error(
-                f"Exporting to {out} would destroy {path}, which the dataset is read from. Choose a new folder."
-            )
+def _would_destroy(out: Path, path: str, why_kept: str) -> Error:
+    return Error(f"Exporting to {out} would destroy {path}, which {why_kept}. Choose a new folder.")
 
 
 def _delete(out: Path, paths: list[str]) -> None:

@@ -43,7 +43,7 @@ def _settle_shape(extent: Extent, values: Values, name: str, field: Field, targe
         if None in extent.shape:
             extent.shape = value.shape
         if value.shape != extent.shape:
-            op = "bl.Resize((height, width))" if field.kind == "image" else "bl.Pad(length)"
+            op = "bl.Resize((height, width))" if field.kind == "image" else "bl.RandomClip or a callable"
             raise refusal(target, name, f"its rows vary in shape, as {extent.shape} and {value.shape}", f"Use {op}")
 
 

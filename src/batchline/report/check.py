@@ -10,7 +10,7 @@ from batchline.core.rows import Rows, Values, fixed_keys
 from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import read_readable
 from batchline.loader.scan import scan
-from batchline.report.clips import with_sounds
+from batchline.report.clips import with_clips
 
 
 class Problem(NamedTuple):
@@ -20,27 +20,47 @@ class Problem(NamedTuple):
     cause: str
 
 
-def problems(ds: Dataset, split: str | None = None) -> Iterator[Problem]:
-    """Each bad record in row order. A fault of a whole file comes once, at the first row that meets it."""
-    file_faults: set[str] = set()
-    for found in scan(ds, lambda rows: _check(ds, rows), description=f"Checking {split or 'rows'}"):
-        for error, is_of_file in found:
-            cause = str(error)
-            fault = cause.partition(": ")[2]  # less the row's number
-            if fault not in file_faults:
-                yield Problem(split, error.row, error.field, cause)
-            if is_of_file:
-                file_faults.add(fault)
+class Inspection:
+    """Finds the problems of one split after another, and keeps what it has seen of them all."""
 
+    def __init__(self) -> None:
+        self.rows = 0
+        self.rates: dict[str, set[int]] = {}  # by audio field
 
-def _check(ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
-    try:
-        readable, batch, errors = read_readable(with_sounds(ds), rows, fixed_keys(len(rows)))
-    except Error as error:
-        if len(rows) == 1:
-            return [(error.with_traceback(None), True)]
-        return [found for row in np.split(rows, len(rows)) for found in _check(ds, row)]
-    return [(error, False) for error in sorted([*errors, *_unnamed_labels(ds, readable, batch)], key=_row)]
+    def problems(self, ds: Dataset, split: str | None = None) -> Iterator[Problem]:
+        """Each bad record in row order. A fault of a whole file comes once, at the first row that meets it."""
+        self.rows += len(ds)
+        file_faults: set[str] = set()
+        for found in scan(ds, lambda rows: self._check(ds, rows), description=f"Checking {split or 'rows'}"):
+            for error, is_of_file in found:
+                cause = str(error)
+                fault = cause.partition(": ")[2]  # less the row's number
+                if fault not in file_faults:
+                    yield Problem(split, error.row, error.field, cause)
+                if is_of_file:
+                    file_faults.add(fault)
+
+    def notes(self) -> list[str]:
+        """What is no fault of any record, but matters before training."""
+        return [
+            f"The field {name!r} has several sample rates: {', '.join(map(str, sorted(rates)))} Hz. "
+            "Give its clips one with bl.Resample."
+            for name, rates in self.rates.items()
+            if len(rates) > 1
+        ]
+
+    def _check(self, ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
+        try:
+            readable, batch, errors = read_readable(with_clips(ds), rows, fixed_keys(len(rows)))
+        except Error as error:
+            if len(rows) == 1:
+                return [(error.with_traceback(None), True)]
+            return [found for row in np.split(rows, len(rows)) for found in self._check(ds, row)]
+        for name, field in ds.fields.items():
+            if field.kind == "audio":
+                self.rates.setdefault(name, set()).update([clip.rate for clip in batch[name]])
+        errors = sorted([*errors, *_unnamed_labels(ds, readable, batch)], key=lambda error: error.row or 0)
+        return [(error, False) for error in errors]
 
 
 def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Error]:
@@ -56,7 +76,3 @@ def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterat
                 )
                 error.row, error.field = row, name
                 yield error
-
-
-def _row(error: Error) -> int:
-    return error.row or 0

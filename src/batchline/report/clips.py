@@ -1,28 +1,19 @@
 """Reading audio for reports, which take each clip at its own rate and with its own channels."""
 
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
-
-from batchline.codecs.audio import read_clips
+from batchline.codecs.audio import Clip, read_clips
 from batchline.core.column import Column
 from batchline.core.field import BYTES
 from batchline.core.rows import Keys, Rows
 from batchline.dataset.dataset import Dataset
 
 
-class Sound(NamedTuple):
-    samples: NDArray[Any]
-    rate: int  # 0 where nothing states it
-
-
-def with_sounds(ds: Dataset) -> Dataset:
-    """The same rows, with a `Sound` for each value of an audio field."""
-    columns = {name: _Sounds(column) if column.field.kind == "audio" else column for name, column in ds.columns.items()}
+def with_clips(ds: Dataset) -> Dataset:
+    """The same rows, with a `Clip` for each value of an audio field."""
+    columns = {name: _Clips(column) if column.field.kind == "audio" else column for name, column in ds.columns.items()}
     return Dataset(columns, ids=ds.ids)
 
 
-class _Sounds(Column):
+class _Clips(Column):
     field = BYTES  # of the kinds, the one whose values are any object
 
     def __init__(self, column: Column) -> None:
@@ -31,5 +22,5 @@ class _Sounds(Column):
     def __len__(self) -> int:
         return len(self.inputs[0])
 
-    def read(self, rows: Rows, keys: Keys) -> list[Sound]:
-        return [Sound(clip.samples, clip.rate) for clip in read_clips(self.inputs[0], rows, keys)]
+    def read(self, rows: Rows, keys: Keys) -> list[Clip]:
+        return list(read_clips(self.inputs[0], rows, keys))

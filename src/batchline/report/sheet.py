@@ -110,7 +110,7 @@ def _caption(draw: ImageDraw.ImageDraw, tile: Tile, x: int, y: int, width: int) 
         text = tile.caption[:width]
         font = font_for(text, TEXT_SIZE)
         if font is None:  # a number says more than a row of empty boxes
-            text, font = f"class {tile.label}", plain_font(TEXT_SIZE)
+            text, font = "" if tile.label is None else f"class {tile.label}", plain_font(TEXT_SIZE)
         while len(text) > 4 and draw.textlength(text, font) > width:
             text = text[:-4] + "..."
         draw.text((x, y), text, INK, font)

@@ -16,7 +16,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.loader.recovery import read_readable
 from batchline.loader.scan import scan
-from batchline.report.clips import with_sounds
+from batchline.report.clips import with_clips
 from batchline.report.duplicates import UNREAD, Hashes, compared_fields, find_duplicates, row_hashes
 from batchline.report.moments import Moments, moments_of
 
@@ -64,9 +64,9 @@ def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
     hashes = np.full(len(ds), UNREAD, np.uint64)
 
     def measure(rows: Rows) -> tuple[int, dict[str, _Tally]]:
-        rows, batch, errors = read_readable(with_sounds(ds), rows, fixed_keys(len(rows)))
-        rates = {name: [sound.rate for sound in batch[name]] for name in audio}
-        batch |= {name: [sound.samples for sound in batch[name]] for name in audio}
+        rows, batch, errors = read_readable(with_clips(ds), rows, fixed_keys(len(rows)))
+        rates = {name: [clip.rate for clip in batch[name]] for name in audio}
+        batch |= {name: [clip.samples for clip in batch[name]] for name in audio}
         hashes[rows] = row_hashes([batch[name] for name in compared])
         with np.errstate(all="ignore"):
             tallies = {name: _tally(ds[name].field, batch[name], rates.get(name, [])) for name in batch if len(rows)}

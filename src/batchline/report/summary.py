@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from batchline.core.column import Column
 from batchline.core.field import Field
 from batchline.dataset.parts import Splits
 from batchline.formats import registry
@@ -31,6 +32,16 @@ def summary(survey: Survey, splits: Splits, *, with_headers: bool) -> dict[str, 
         files = {file.name: file for split in splits for file in survey.splits.get(split, [])[:DUMPED_FILES]}
         report["headers"] = [_header(survey.format, file) for file in files.values()]
     return report
+
+
+def described(column: Column) -> str:
+    """The field in words, with the sample rates where it has several."""
+    if column.field.kind != "audio" or column.field.rate:
+        return str(column.field)
+    from batchline.codecs.audio import seen_values
+
+    rates = seen_values(column, "rate")
+    return f"{column.field} {rates} Hz" if rates else str(column.field)
 
 
 def _field(field: Field) -> dict[str, Any]:

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from batchline.codecs.audio import Clip
 from batchline.core.field import Field
 from batchline.core.roles import class_name, main_field
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.text import printable
 from batchline.dataset.dataset import Dataset
-from batchline.report.clips import Sound, with_sounds
+from batchline.report.clips import with_clips
 
 LARGEST_SIDE = 256
 WAVE_SIZE = 256, 128
@@ -26,7 +27,7 @@ class Tile:
     row: int
     pictures: list[Image.Image]  # RGB, one for each drawn field
     label: int | None
-    caption: str  # the class name if there is one; printable
+    caption: str  # the class name, or else the file's; printable
     note: str  # the row's number, and a clip's duration
 
 
@@ -52,12 +53,13 @@ def tiles(ds: Dataset, rows: Rows) -> list[Tile]:
 
 def _tile(ds: Dataset, row: int) -> Tile:
     names, label_name = drawn_fields(ds), main_field(ds.fields, "class")
-    sample = with_sounds(ds.select(*names, *filter(None, [label_name])))[row]
+    sample = with_clips(ds.select(*names, *filter(None, [label_name])))[row]
     pictures = [_picture(sample[name], ds.fields[name]) for name in names]
-    sounds = [value for value in sample.values() if isinstance(value, Sound) and value.rate]
-    note = ", ".join([f"#{row}", *(f"{round(len(sound.samples) / sound.rate, 3):g} s" for sound in sounds)])
+    clips = [value for value in sample.values() if isinstance(value, Clip) and value.rate]
+    note = ", ".join([f"#{row}", *(f"{round(len(clip.stored) / clip.rate, 3):g} s" for clip in clips)])
     if label_name is None:
-        return Tile(row, pictures, None, "", note)
+        file = ds.ids[row].rpartition("/")[2]
+        return Tile(row, pictures, None, "" if file.rpartition(":")[2].isdigit() else printable(file), note)
     label = int(sample[label_name])
     return Tile(row, pictures, label, printable(class_name(ds.fields[label_name], label)), note)
 
@@ -67,8 +69,8 @@ def _is_drawable_array(field: Field) -> bool:
     return field.kind == "array" and field.dtype.kind != "c" and is_long
 
 
-def _picture(value: NDArray[Any] | Sound, field: Field) -> Image.Image:
-    array = value.samples if isinstance(value, Sound) else value
+def _picture(value: NDArray[Any] | Clip, field: Field) -> Image.Image:
+    array = value.samples if isinstance(value, Clip) else value
     if field.kind == "audio" or not array.size:
         return _waveform(array)
     if array.ndim == 1:

@@ -22,10 +22,6 @@ FLOAT32 = np.dtype(np.float32)
 SURVEY_ROWS = 256
 _SCALES = {2: np.float32(2**-15), 4: np.float32(2**-31)}
 
-# glibc keeps twice as much freed memory as the largest block that it has seen freed. Without a large one, each
-# clip's working arrays, soxr's among them, go back to the system and cost a quarter of the time to fault in again.
-np.empty(8 << 20, np.uint8)
-
 
 class Clip(NamedTuple):
     stored: NDArray[Any]  # floats, or integer PCM that is converted only when and where it is needed
@@ -97,8 +93,11 @@ def check_waveform(column: Column) -> None:
     if field.dtype.kind != "f":
         raise Error("it takes floats in [-1, 1]. Scale integer samples first, as in lambda x: x / np.float32(32768).")
     mixed = (part for part in column.walk() if part.field.rate is None and states_rates(part))
-    if field.kind == "audio" and not states_rates(column) and next(mixed, None) is not None:
-        raise Error("its clips have several sample rates, which a callable or cache() loses. Put bl.Resample first.")
+    if field.kind == "audio" and not states_rates(column) and (source := next(mixed, None)) is not None:
+        raise Error(
+            f"its clips have several sample rates, {seen_values(source, 'rate')} Hz, which a callable loses. "
+            "Put bl.Resample first."
+        )
 
 
 def states_rates(column: Column) -> bool:

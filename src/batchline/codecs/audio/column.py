@@ -1,9 +1,11 @@
 """The column of stored audio files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     HEADER,
@@ -15,15 +17,16 @@ from batchline.codecs.audio.clips import (
     spread_rows,
 )
 from batchline.codecs.audio.files import Header, decode, header_from_file, header_from_head
+from batchline.codecs.audio.pcm import padded_pcm
 from batchline.codecs.audio.wav import DamagedError
 from batchline.codecs.encoded import Encoded
 from batchline.core.errors import RecordError
-from batchline.core.field import Field
+from batchline.core.field import Field, Padding
 from batchline.core.hashing import digest
 from batchline.core.progress import progress
 from batchline.core.rows import Keys, Rows
-from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.core.scope import shared, stage
+from batchline.storage.blobs import Blobs, Buffer, Packed
 
 HEAD_BYTES = 1024
 PROBED_ROWS = 4
@@ -39,8 +42,7 @@ class EncodedAudio(Encoded, ClipColumn):
         self._all_headers: Headers | None = None
 
     def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:
-        with stage("read"):
-            files = self.blobs.fetch(rows)
+        files = self._fetch(rows)
         decoding = stage("decode")
         for row, data in zip(rows.tolist(), files, strict=True):
             try:
@@ -51,6 +53,16 @@ class EncodedAudio(Encoded, ClipColumn):
                     f"{self.blobs.where(row)} cannot be decoded as audio: {error}. Replace or remove it."
                 ) from None
             yield Clip(samples, rate, partial(self.blobs.where, row))
+
+    def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        files = self._fetch(rows)
+        with stage("decode"):
+            batch = padded_pcm(files, self.field, padding) if isinstance(files, Packed) else None
+        return batch or super().read_padded(rows, keys, padding)
+
+    def _fetch(self, rows: Rows) -> Sequence[Buffer]:
+        with stage("read"):
+            return shared((self.blobs, "files", rows.tobytes()), lambda: self.blobs.fetch(rows))
 
     def headers(self, rows: Rows, keys: Keys) -> Headers:
         if self._all_headers is None:

@@ -87,8 +87,9 @@ def encode_wav(array: NDArray[Any], rate: int) -> bytes:
         raise Error(f"Audio is floats of shape (frames,) or (frames, channels), not {array.dtype} {array.shape}.")
     rate = whole_number("The sample rate", rate, 1)
     samples = array.astype("<f4", copy=False)
-    with np.errstate(invalid="ignore", over="ignore"):
-        short = (samples * 2**15).astype("<i2")
+    if not (peak := np.abs(samples).max(initial=0)) <= 1:
+        raise Error(f"The samples reach {peak:g}, and those of a sound file lie in [-1, 1]. Scale or clip them first.")
+    short = (samples * 2**15).clip(max=2**15 - 1).astype("<i2")
     tag, stored = (INTEGER, short) if np.array_equal(short * np.float32(2**-15), samples) else (FLOAT, samples)
     channels = array.shape[1] if array.ndim == 2 else 1
     frame_bytes = channels * stored.itemsize

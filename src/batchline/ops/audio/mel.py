@@ -16,6 +16,7 @@ from batchline.codecs.audio.clips import (
     states_rates,
     uniform_clips,
 )
+from batchline.core import buffers
 from batchline.core.collate import stack
 from batchline.core.column import Column
 from batchline.core.errors import Error, unknown_name, whole_number
@@ -87,6 +88,7 @@ class MelSpectrogram(Op):
 
 class _Spectrograms(Column):
     def __init__(self, column: Column, op: MelSpectrogram, rate: int) -> None:
+        buffers.keep_temporaries()
         self.inputs, self.op = (column,), op
         width = op.win_length or op.n_fft
         self.hop = int(op.hop_length or width // 2)

@@ -22,6 +22,7 @@ from batchline.codecs.audio.clips import (
     states_rates,
 )
 from batchline.codecs.audio.files import MOST_SAMPLES
+from batchline.core import buffers
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, whole_number
 from batchline.core.hashing import row_seeds, to_unit
@@ -91,6 +92,7 @@ class _Changed(ClipColumn):
     seconds: float | None = None  # how long every clip is, once RandomClip has made them alike
 
     def __init__(self, column: Column) -> None:
+        buffers.keep_temporaries()
         self.inputs = (column,)
         if isinstance(column, _Changed):
             self.seconds = column.seconds
@@ -137,8 +139,6 @@ class _Resampled(_Changed):
         return (2 * frames * self.rate + source_rate) // (2 * source_rate)
 
     def change(self, clip: Clip, draw: float) -> Clip:
-        import soxr
-
         source_rate = clip.rate or self.source_rate
         frames = self.field.shape[0] or self._frames(len(clip.stored), source_rate)
         if not 1 / LARGEST_RATIO <= self.rate / source_rate <= LARGEST_RATIO or frames > MOST_SAMPLES:
@@ -146,7 +146,7 @@ class _Resampled(_Changed):
                 f"{clip.where()} is at {source_rate} Hz, which is too far from {self.rate} Hz to resample. "
                 "Check the rate, or replace or remove the clip."
             )
-        samples = clip.stored if source_rate == self.rate else soxr.resample(clip.samples, source_rate, self.rate)
+        samples = clip.stored if source_rate == self.rate else _resample(clip, source_rate, self.rate)
         return Clip(_fitted(samples, frames), self.rate, clip.where)
 
     def change_headers(self, headers: Headers) -> None:
@@ -201,6 +201,15 @@ class _Excerpts(_Changed):
 
     def change_headers(self, headers: Headers) -> None:
         headers["frames"] = self._frames(headers["frames"], headers["rate"])
+
+
+def _resample(clip: Clip, source_rate: int, rate: int) -> Any:
+    """The filter rings, which must not take a clip that was within full scale past it."""
+    import soxr
+
+    samples = soxr.resample(clip.samples, source_rate, rate)
+    is_within = clip.stored.dtype.kind == "i" or np.abs(clip.stored).max(initial=0) <= 1
+    return samples.clip(-1, 1, samples) if is_within else samples
 
 
 def _frames_in(seconds: float, rate: Any) -> Any:
