@@ -11,6 +11,7 @@ _SPELLINGS = {
 }
 SPLITS = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
 _WORD = re.compile(r"(t10k|[^\W\d_]+|\d+)")
+_ANY_SPLIT = re.compile("|".join([*SPLITS, "data_batch"]))
 # Where words are run together, as in xtrain, trainset and testImages.
 _JOINT = re.compile(rf"(?<![a-z])([xy]?)({'|'.join(SPLITS)})(x|y|set|data|images?|imgs?|labels?|)(?![a-z])")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -23,6 +24,8 @@ def canonical(name: str) -> str:
 
 def split_in(name: str) -> str | None:
     """The split that the last such word in a name stands for: "x_valid" gives "val", and "contest" None."""
+    if not _ANY_SPLIT.search(name.lower()):  # as for nearly all of many thousand classes
+        return None
     return next((SPLITS[word] for word in reversed(words(name)) if word in SPLITS), None)
 
 

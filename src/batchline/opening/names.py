@@ -121,10 +121,12 @@ def folder_places(folders: Mapping[str, bool], top: str = "") -> dict[str, Place
             if len(own) > depth:
                 nested[own[depth]] = nested.get(own[depth], False) or len(own) > depth + 1 or not folders[folder]
         splits = _named_splits(nested)
+        if not splits:
+            continue
         is_within_a_class = (  # as cat/extra/ is, beside dog/
             has_media and len(set(splits.values())) == 1 and len({own[0] for own in parts.values() if own[:depth]}) > 1
         )
-        if splits and not is_within_a_class and _are_splits(splits, nested, has_media):
+        if not is_within_a_class and _are_splits(splits, nested, has_media):
             classes_above = depth > 0 and len({own[0] for own in parts.values() if len(own) > depth}) > 1
             return {folder: _place(own, depth, splits, classes_above) for folder, own in parts.items()}
     return {folder: Place(None, own[0] if own else None) for folder, own in parts.items()}
@@ -135,6 +137,8 @@ def _without_repeats(paths: dict[str, list[str]]) -> dict[str, list[str]]:
 
     Archivers make those, when they unpack flowers.zip to flowers/flowers/.
     """
+    if all(len(set(path)) == len(path) for path in paths.values()):
+        return {folder: path[1:] for folder, path in paths.items()}
     held: dict[tuple[str, ...], set[str]] = {}
     for path in paths.values():
         for depth in range(1, len(path)):

@@ -63,9 +63,9 @@ class DiskTree(Tree):
     def _walk(self, folder: str, above: frozenset[tuple[int, int]]) -> Iterator[Run]:
         location = os.path.join(self.name, folder)
         try:
-            if (inode := _inode(location)) in above:  # a link back up would never end
-                return
             names, subfolders = self._names(location)
+            if subfolders and (inode := _inode(location)) in above:  # a link back up would never end
+                return
         except OSError as error:
             raise Error(f"{location} cannot be listed: {error.strerror}. Check that you may read it.") from error
         names.sort()
@@ -89,7 +89,7 @@ class DiskTree(Tree):
                     self.hidden += 1
                 elif entry.is_file(follow_symlinks=False):
                     names.append(name)
-                elif os.path.isdir(entry):
+                elif entry.is_dir(follow_symlinks=False) or os.path.isdir(entry):
                     subfolders.add(name + "/")
                 elif entry.is_symlink():  # even a broken one, which must fail and not go missing
                     names.append(name)
