@@ -1,0 +1,118 @@
+"""What is done with each input. Every function here either returns or raises bl.Error, unless it has found a bug."""
+
+import math
+import shutil
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import batchline as bl
+from batchline.codecs.audio import EncodedAudio, read_headers
+from batchline.codecs.image import MODES
+from batchline.codecs.jpeg import Jpeg
+from batchline.codecs.jpeg_crop import decode_spliced
+from batchline.codecs.jpeg_index import blank_points
+from batchline.core.rows import fixed_keys
+from batchline.storage import cache
+from batchline.storage.scanning import Scanner
+from fuzz.seeds import Seed
+from tests.picture_files import ListedBlobs, by_pillow, column_of
+
+MOST_ROWS = 8  # of a dataset, that are read
+MOST_PIXELS = 1 << 20  # larger pictures are legal, and only slow
+ROW = np.zeros(1, np.int64)
+
+
+def values(ds: bl.Dataset) -> list[Any]:
+    """The ids and values of some rows in a form that `==` compares, with None for each that is refused."""
+    rows = np.linspace(0, len(ds) - 1, min(len(ds), MOST_ROWS)).astype(np.int64).clip(0, len(ds) - 1)
+    found: list[Any] = [len(ds), repr(ds.fields)]
+    for column in (ds.ids, *ds.columns.values()):
+        for chosen in (rows, rows[-1:]):
+            try:
+                found.append([_plain(value) for value in column.read(chosen, fixed_keys(len(chosen)))])
+            except bl.Error:
+                found.append(None)
+    return found
+
+
+def _plain(value: Any) -> Any:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def dataset(seed: Seed, data: bytes) -> list[Any] | None:
+    folder = Path(tempfile.mkdtemp())
+    try:
+        return values(bl.open(seed.write(folder, data), **seed.options))
+    except bl.Error:
+        return None
+    finally:
+        shutil.rmtree(folder)
+        shutil.rmtree(cache.root() / "entries", ignore_errors=True)
+
+
+def scanned_dataset(seed: Seed, data: bytes) -> list[Any] | None:
+    """Scanners give coverage when they are interpreted, and must give the same as kernels."""
+    Scanner.patience = 0
+    compiled = dataset(seed, data)
+    Scanner.patience = math.inf
+    assert dataset(seed, data) == compiled, "a scanner and its kernel disagree"
+    return compiled
+
+
+def layout(_: Seed, data: bytes) -> list[Any] | None:
+    return dataset(Seed({"data": b""}, {"layout": data.decode(errors="replace"), "tail": "drop"}), bytes(range(97)))
+
+
+def clip(_: Seed, data: bytes) -> Any:
+    column = EncodedAudio(ListedBlobs([data]))
+    read_headers(column, ROW, fixed_keys(1))
+    samples = column[0]
+    assert not samples.size or np.abs(samples).max() <= 1
+    return samples
+
+
+def image(_: Seed, data: bytes) -> Any:
+    batch = column_of(data, mode=MODES[len(data) % 3]).load(ROW)
+    if batch.sizes.prod() > MOST_PIXELS:
+        return None
+    [pixels] = batch.decode_all()
+    assert pixels.shape[:2] == tuple(batch.sizes[0])
+    return pixels
+
+
+def png(seed: Seed, data: bytes) -> Any:
+    pixels, expected = image(seed, data), None
+    is_8_bit = data[24:25] == b"\x08"
+    if pixels is not None and is_8_bit:
+        with suppress(Exception):  # Pillow also reads chunks that do not bear on the pixels
+            expected = by_pillow(data, MODES[len(data) % 3])
+    assert expected is None or np.array_equal(pixels, expected), "Pillow gives other pixels"
+    return pixels
+
+
+def spliced_jpeg(seed: Seed, data: bytes) -> Any:
+    """A box, from a new index and from a kept one, is that of a full decode. A damaged index only has to be safe."""
+    mode, whole = MODES[len(data) % 3], None
+    height, width = column_of(data).load(ROW).sizes[0].tolist()
+    if height * width > MOST_PIXELS or not data.startswith(b"\xff\xd8"):
+        return None
+    with suppress(bl.Error):
+        whole = image(seed, data)
+    rng = np.random.default_rng(zlib.crc32(data))
+    jpeg, points = Jpeg(data), blank_points(data)
+    for is_indexed in (False, True):
+        top, left = rng.integers((height, width)).tolist()
+        bottom, right = (rng.integers((top, left), (height, width)) + 1).tolist()
+        if not (region := decode_spliced(jpeg, (top, left, bottom, right), mode, points, is_indexed)):
+            return None
+        assert whole is not None, "a box was decoded from a file that is refused whole"
+        box = region.pixels[top - region.top : bottom - region.top, left - region.left : right - region.left]
+        assert np.array_equal(box, whole[top:bottom, left:right]), "a box differs from the full decode"
+    points.view(np.uint8)[rng.integers(points.nbytes, size=3)] = rng.integers(256, size=3)
+    decode_spliced(jpeg, (top, left, bottom, right), mode, points, is_indexed=True)
+    return whole

@@ -1,0 +1,26 @@
+"""The fuzzer's seeds stay valid, and its targets survive a few seeded changes without it."""
+
+import contextlib
+
+import pytest
+
+import batchline as bl
+from batchline.storage.scanning import Scanner
+from fuzz.targets import TARGETS
+from tests.containers.builders import flips
+
+CHANGES = 6  # of each seed
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_seeds_read_and_changed_ones_give_data_or_an_error(name, monkeypatch):
+    monkeypatch.setattr(Scanner, "patience", Scanner.patience)  # targets set it
+    target = TARGETS[name]
+    for seed in target.seeds():
+        data = seed.content
+        assert target.repair(data) == data
+        if target.read(seed, data) is None:
+            assert data.count(b"\xff\xda") > 1, "only a progressive JPEG gives nothing, since it is not spliced"
+        for changed in flips(data, range(0, len(data), 1 + len(data) // CHANGES)):
+            with contextlib.suppress(bl.Error):
+                target.read(seed, target.repair(changed))
