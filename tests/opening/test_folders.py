@@ -90,6 +90,22 @@ def test_arrays_beside_class_folders_are_left_out_however_large(make):
     assert names(bl.open(root)) == ["a", "b"]
 
 
+@pytest.mark.parametrize("to", ["png", "parquet"])
+def test_an_export_inside_its_source_is_left_out(make, to):
+    root = make.folder(make.pictures("a/1.png", "b/1.png"))
+    ds = bl.open(root)
+    bl.export(ds, root / "out", to=to)
+    bl.export({"train": ds, "test": ds[:1]}, root / "both", to=to)
+    assert names(bl.open(root)) == ["a", "b"]
+    assert bl.splits(root / "both") == ["train", "test"]
+
+
+def test_an_export_can_be_a_split_beside_others(make):
+    root = make.folder(make.pictures("val/a/1.png", "val/b/1.png"))
+    bl.export(bl.open(root)[:1], root / "train", to="png")
+    assert [len(bl.open(root, split=split)) for split in ("train", "val")] == [1, 2]
+
+
 def test_integer_folders_keep_their_numbers(make):
     ds = bl.open(make.folder(make.pictures("0/a.png", "10/a.png", "2/a.png")))
     assert (list(ds["label"]), names(ds)) == ([0, 10, 2], ["0", "10", "2"])

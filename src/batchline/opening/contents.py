@@ -10,7 +10,7 @@ from batchline.formats.folder import Group
 from batchline.formats.split_names import split_in
 from batchline.opening import names
 from batchline.opening.mounting import mount
-from batchline.opening.previews import are_previews
+from batchline.opening.previews import are_previews, side_exports
 from batchline.opening.recognition import ARCHIVES, HEAD_BYTES, Recogniser, Stored, Verdict, explain
 from batchline.opening.sources import Listing
 from batchline.storage.paths import Paths
@@ -36,6 +36,8 @@ class Contents:
         self.waiting: list[Stored] = []
         for rank, item in enumerate(listing.items):
             self._add(item.tree, item.runs(), rank, item.is_named, depth=0)
+        if self.exports and listing.is_whole:
+            self._leave_out_side_exports()
         while archives := self._sort_out(self._worth_a_look()):
             self._open_archives(archives)
         self._choose()
@@ -57,16 +59,23 @@ class Contents:
                     self.waiting.append(Stored(tree, parent + name, rank, is_named, depth))
             self.media += [folder.group(tree, parent, kind, own) for kind, own in by_kind.items() if kind]
 
+    def _leave_out_side_exports(self) -> None:
+        folders = side_exports(self.exports, self.media, self.waiting, self.recogniser.judge)
+        before = self.media_count + len(self.waiting)
+        self.exports -= set(folders)
+        self.media = [group for group in self.media if not group.folder.startswith(folders)]
+        self.waiting = [stored for stored in self.waiting if not stored.folder.startswith(folders)]
+        self.left_out["other"] += before - self.media_count - len(self.waiting)
+
     def _worth_a_look(self) -> list[Stored]:
         """Take the waiting files, less those that cannot matter. Beside media, nearly none can."""
         files, self.waiting = self._without_twins(self.waiting), []
         if self.format is None:
             files = [stored for stored in files if not self._takes_as_metadata(stored)]
-        described = tuple(found.stored.folder for found in self.metadata)
-        rivals = (stored for stored in files if not stored.folder.startswith(described))
-        if self.media and (
-            not self.takes_media
-            or are_previews(self.media, rivals, self.recogniser.judge, are_exported=bool(self.exports))
+        if (
+            self.media
+            and not self.metadata
+            and (not self.takes_media or are_previews(self.media, files, self.recogniser.judge))
         ):
             self._leave_out_media()
         if self.media or self.metadata:
@@ -168,8 +177,8 @@ class Contents:
             self.media.sort(key=lambda group: ranks.get(Paths(group.paths)[0], len(ranks)))
 
     def _leave_out_media(self) -> None:
-        self.left_out["other"] += self.media_count + len(self.metadata)
-        self.media, self.metadata = [], []
+        self.left_out["other"] += self.media_count
+        self.media = []
 
     def _leave_out_tables(self) -> None:
         kept = [found for found in self.data if found.kind != "table" or found.stored.is_named]
