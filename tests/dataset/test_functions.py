@@ -58,3 +58,16 @@ def test_a_functions_own_exception_keeps_its_type_and_names_the_row():
     ds = bl.Dataset({"x": np.arange(9)}).map(x=lambda x: 1 // (int(x) - 7))
     with pytest.raises(ZeroDivisionError, match="on row 7"):
         list(bl.Loader(ds, 4))
+
+
+def test_a_computed_field_is_gathered_a_few_samples_at_a_time_and_can_group_a_split():
+    sizes = []
+
+    def with_speaker(batch):
+        sizes.append(len(batch["x"]))
+        return batch | {"speaker": batch["x"] // 100}
+
+    ds = bl.Dataset({"x": np.arange(1000)}).map(bl.Apply(with_speaker, batched=True))
+    assert np.array_equal(ds["speaker"], np.arange(1000) // 100)
+    assert len(set(ds.split(group="speaker")["val"]["speaker"])) == 1
+    assert max(sizes) <= 256

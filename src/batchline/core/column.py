@@ -44,6 +44,7 @@ class Column(ABC):
     draws = 0  # how many random steps this column itself takes
     needs_whole_batches = False  # whether a row's value depends on the rest of its batch
     is_lookup = False  # whether it adds no more than a few array operations to reading its inputs
+    reads_other_fields = False  # whether even a small value costs the memory of a whole sample
     origin: tuple[Callable[..., "Column"], tuple[Any, ...]] | None = None  # if set, pickles as this call
 
     @abstractmethod
@@ -136,8 +137,9 @@ class Column(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise Error("A column is read from its source, so it cannot become an array without a copy.")
+        values = list(self) if any(column.reads_other_fields for column in self.walk()) else self[:]
         try:
-            return np.asarray(collate.stack(self[:], self.field), dtype)
+            return np.asarray(collate.stack(values, self.field), dtype)
         except collate.MisfitError as error:
             raise Error(f"Row {error.slot}: {error}") from None
 

@@ -11,6 +11,7 @@ from batchline.core.column import Column
 from batchline.core.errors import Error, whole_number
 from batchline.core.hashing import noise, seed_of, to_unit
 from batchline.core.rows import Rows
+from batchline.dataset.views import View
 
 
 def split_rows(count: int, shares: Mapping[str, float], seed: int, strata: Any, groups: Any) -> dict[str, Rows]:
@@ -50,11 +51,8 @@ def _fractions(shares: Mapping[str, float], count: int) -> list[float]:
 
 
 def _codes(argument: str, values: Any, count: int) -> Rows:
-    if isinstance(values, Column) and values.is_random:
-        raise Error(
-            f"{argument}= needs values that stay the same in every epoch. Split before bl.pair and random ops, "
-            "and wrap a repeatable callable as bl.Apply(function, pure=True)."
-        )
+    if isinstance(values, Column) and any(isinstance(part, View) and part.draws for part in values.walk()):
+        raise Error(f"{argument}= is a field of partners, which change with each epoch. Split before bl.pair.")
     array = np.asarray(values)
     if array.shape != (count,):
         raise Error(f"{argument}= needs one value for each of the {count:,} rows, and its shape is {array.shape}.")

@@ -223,6 +223,8 @@ class _SampleFunction:
 
 
 class _SampleField(_Computed):
+    reads_other_fields = True
+
     def __init__(self, function: _SampleFunction, name: str, field: Field) -> None:
         super().__init__(list(function.columns.values()), function.op)
         self.function, self.name, self.field = function, name, field
