@@ -13,6 +13,7 @@ from batchline.codecs.jpeg import Jpeg
 from batchline.codecs.jpeg_crop import Cropper, crop_pays
 from batchline.codecs.jpeg_index import JpegIndex
 from batchline.codecs.png import Png
+from batchline.core import buffers
 from batchline.core.errors import RecordError, unknown_name
 from batchline.core.field import Field
 from batchline.core.rows import Keys, Rows
@@ -49,6 +50,7 @@ class EncodedImages(Encoded):
         if mode not in MODES:
             raise unknown_name("image mode", mode, MODES)
         self.mode = mode
+        buffers.keep_temporaries()  # faulting each picture's pages in would add a fifth to its decoding
 
     @cached_property
     def field(self) -> Field:  # type: ignore[override]
@@ -86,12 +88,10 @@ class ImageBatch:
 
     def decode(self, slot: int, box: Box | None = None) -> Region:
         """Pixels of the column's field that cover `box`, and inside it equal those of the whole picture."""
-        picture, mode = self.pictures[slot], self.column.mode
-        with stage("decode"):
-            region = None
-            if box and isinstance(picture, Jpeg) and crop_pays(picture, box):
-                region = self._cropper.decode(self.rows[slot], picture, box, mode)
-            region = region or Region(self._decode_whole(slot), 0, 0)
+        picture, mode, region = self.pictures[slot], self.column.mode, None
+        if box and isinstance(picture, Jpeg) and crop_pays(picture, box):
+            region = self._cropper.decode(self.rows[slot], picture, box, mode)
+        region = region or Region(self._decode_whole(slot), 0, 0)
         if mode == "native":
             self._check_like_first_row(slot, region.pixels)
         return region

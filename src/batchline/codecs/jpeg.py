@@ -3,8 +3,6 @@
 import re
 import struct
 
-import numpy as np
-
 from batchline.codecs.image_pillow import PillowPicture, converted
 from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
 from batchline.core import buffers
@@ -23,9 +21,6 @@ _frame = struct.Struct(">HHB").unpack_from  # height, width, components
 _LOSSES = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 
 MALLOC_RECYCLES_PIXELS = 1 << 20
-# glibc returns freed pages to the system until it has seen a larger block freed. Faulting them in again
-# would add a fifth to the time of each decode.
-np.empty(8 * MALLOC_RECYCLES_PIXELS, np.uint8)
 
 
 class Jpeg:

@@ -5,12 +5,14 @@ which are imported inside the function that first needs them.
 """
 
 import functools
+import gc
 import os
 import re
 import shutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, cast, get_type_hints
 
@@ -112,7 +114,8 @@ class Kernel(Generic[P, R]):
                 dispatcher.enable_caching()
             finally:
                 config.CACHE_DIR = usual
-        dispatcher.compile(signature)
+        with _without_collection():
+            dispatcher.compile(signature)
         dispatcher.disable_compile()
         return cast(Callable[P, R], dispatcher)
 
@@ -120,6 +123,18 @@ class Kernel(Generic[P, R]):
 def kernel(**options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Mark a function that Python calls as a kernel. It checks no bounds. Options go to `numba.njit`."""
     return lambda function: Kernel(function, **options)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting garbage takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache

@@ -3,11 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from batchline.core.column import Column
 from batchline.core.field import BYTES
 from batchline.core.rows import Keys, Rows
 
 Buffer = bytes | memoryview
+
+
+class Packed(list[Buffer]):
+    """Byte strings that lie in one buffer, where a kernel can reach them all."""
+
+    def __init__(self, buffer: NDArray[np.uint8], starts: Rows, sizes: Rows) -> None:
+        view = buffer.data
+        super().__init__(
+            [view[start:end] for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)]
+        )
+        self.buffer, self.starts, self.sizes = buffer, starts, sizes
 
 
 class Blobs(Column):

@@ -12,7 +12,7 @@ from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, Packed
 from batchline.storage.files import version
 from batchline.storage.paths import Paths
 
@@ -40,10 +40,13 @@ class LooseFiles(Blobs):
         with stage("read"):
             blobs: list[Buffer] = []
             while len(rows) - len(blobs) >= FEW_FILES and "numba" in sys.modules:
-                blobs += self._read_many(rows[len(blobs) :], size) or [self._read_one(int(rows[len(blobs)]), size)]
+                many = self._read_many(rows[len(blobs) :], size)
+                if len(many) == len(rows):
+                    return many
+                blobs += many or [self._read_one(int(rows[len(blobs)]), size)]
             return blobs + [self._read_one(row, size) for row in rows[len(blobs) :].tolist()]
 
-    def _read_many(self, rows: Rows, size: int) -> list[memoryview]:
+    def _read_many(self, rows: Rows, size: int) -> Packed:
         """The first rows, up to one that cannot be read or does not fit the buffer, without holding the GIL."""
         from batchline.storage.loose_files_kernel import read_files
 
@@ -51,10 +54,9 @@ class LooseFiles(Blobs):
         buffer, ends = buffers.empty((min(room, LARGEST_BUFFER_BYTES),), np.uint8), np.zeros(len(rows) + 1, np.int64)
         root, names = np.frombuffer(self.prefix + b"\0", np.uint8), np.frombuffer(self.paths.data, np.uint8)
         count = read_files(root, names, self.paths.starts[rows], OPEN_FLAGS, size, buffer, ends)
-        view, bounds = buffer.data, ends[: count + 1].tolist()
         if size == WHOLE:
-            self.usual_size = bounds[-1] // count + 1 if count else min(2 * self.usual_size, LARGEST_BUFFER_BYTES)
-        return [view[bounds[i] : bounds[i + 1]] for i in range(count)]
+            self.usual_size = int(ends[count]) // count + 1 if count else min(2 * self.usual_size, LARGEST_BUFFER_BYTES)
+        return Packed(buffer, ends[:count], np.diff(ends[: count + 1]))
 
     def _read_one(self, row: int, size: int) -> bytes:
         try:

@@ -16,7 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, Packed
 from batchline.storage.files import File
 
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
@@ -157,16 +157,15 @@ class RangeBlobs(Blobs):
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def fetch(self, rows: Rows) -> list[memoryview]:
+    def fetch(self, rows: Rows) -> Packed:
         return self._first_bytes(rows, self.sizes[rows])
 
-    def heads(self, rows: Rows, size: int) -> list[memoryview]:
+    def heads(self, rows: Rows, size: int) -> Packed:
         return self._first_bytes(rows, np.minimum(self.sizes[rows], np.int64(size)))
 
-    def _first_bytes(self, rows: Rows, sizes: NDArray[Any]) -> list[memoryview]:
+    def _first_bytes(self, rows: Rows, sizes: NDArray[Any]) -> Packed:
         buffer, starts = self.reader.read(self.file_numbers[rows], self.offsets[rows], sizes)
-        view = buffer.data
-        return [view[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+        return Packed(buffer, starts, sizes.astype(np.int64))
 
     def where(self, row: int) -> str:
         number = self.file_numbers[row]

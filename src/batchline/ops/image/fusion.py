@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import buffers, collate
-from batchline.core.column import Column, Piece
+from batchline.core.column import Column, Piece, Prepared
 from batchline.core.errors import Error
 from batchline.core.field import Field
 from batchline.core.rows import Keys, Rows, Values
@@ -17,7 +17,7 @@ from batchline.ops.base import Op
 from batchline.ops.image.arguments import Numbers, per_channel
 from batchline.ops.image.layout import Layout, dimensions
 from batchline.ops.image.plan import CONSTANT, NO_FILTER, Plans, whole_images
-from batchline.ops.image.sources import Sizes, Sources, addresses_of, sources
+from batchline.ops.image.sources import Sizes, Sources, addresses_of, in_place, sources
 
 LARGEST_PIXELS = 1 << 30
 
@@ -96,6 +96,26 @@ class ImagePass(Column):
                 for piece in self.inputs[0].pieces(rows, keys):
                     self._render(piece, rows, keys, batch)
         return batch
+
+    def prepare(self, rows: Rows, keys: Keys) -> Prepared | None:
+        from batchline.ops.image.kernels.rendering import render
+
+        piece, *others = self.inputs[0].pieces(rows, keys)
+        if others or not (self.field.is_dense and piece.column.is_in_memory):
+            return None
+        group = in_place(piece, self.source_layout, lambda _, sizes: self._plan(sizes, rows, keys))
+        if group is None:
+            return None
+        kernel, style = render(*self.kernel_choice), self._style(group.channels)
+
+        def read(part: slice) -> Values:
+            addresses, plans = group.addresses[part], group.plans[part] if len(group.plans) > 1 else group.plans
+            batch = buffers.empty((len(addresses), *self.field.shape), self.field.dtype)
+            with stage(self.stage):
+                kernel(addresses, group.strides, plans, addresses_of(batch), *style)
+            return batch
+
+        return read
 
     def _render(self, piece: Piece, rows: Rows, keys: Keys, batch: Values) -> None:
         from batchline.ops.image.kernels.rendering import render

@@ -1,5 +1,6 @@
 """Bringing a piece's pixels within a kernel's reach: where they are stored, decoded, or read."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from batchline.core.errors import Error
 from batchline.core.field import Field
 from batchline.core.probed import Probed
 from batchline.core.rows import Rows, Values
+from batchline.core.scope import stage
 from batchline.ops.image.layout import Layout
 from batchline.ops.image.plan import Plans
 
@@ -88,14 +90,14 @@ def _decoded(
     plans = plan(part, files.sizes)
     boxes = np.empty((len(plans), 4), np.int64)
     source_boxes(plans, method, boxes)
-    regions, pixels = [], 0
-    for i, (top, left, bottom, right) in enumerate(boxes.tolist()):
-        regions.append(files.decode(i, (top, left, bottom, right)))
-        pixels += (bottom - top) * (right - left)
-        if pixels >= GROUP_PIXELS or i + 1 == len(plans):
-            first = i + 1 - len(regions)
-            yield _in_arrays(slice(part.start + first, part.start + i + 1), plans[first : i + 1], regions, layout)
-            regions, pixels = [], 0
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    groups = (areas.cumsum() // GROUP_PIXELS).tolist()
+    for _, group in itertools.groupby(range(len(plans)), groups.__getitem__):
+        slots = list(group)
+        first, stop = slots[0], slots[-1] + 1
+        with stage("decode"):
+            regions = list(map(files.decode, slots, boxes[first:stop].tolist()))
+        yield _in_arrays(slice(part.start + first, part.start + stop), plans[first:stop], regions, layout)
 
 
 def _in_arrays(part: slice, plans: Plans, regions: Sequence[tuple[NDArray[Any], int, int]], layout: Layout) -> Sources:

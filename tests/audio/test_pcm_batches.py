@@ -1,0 +1,39 @@
+import numba  # noqa: F401 - files are read a batch at a time only once Numba is loaded
+import numpy as np
+import pytest
+import soundfile
+
+import batchline as bl
+
+
+def write_clips(folder, channels):
+    rng = np.random.default_rng(0)
+    for row in range(8):
+        soundfile.write(folder / f"{row}.wav", rng.uniform(-1, 1, (50 + 7 * row, channels)), 8000)
+
+
+@pytest.mark.parametrize("odd_one", [None, "FLOAT", "PCM_24"])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_padded_batch_matches_soundfile(tmp_path, channels, odd_one):
+    write_clips(tmp_path, channels)
+    if odd_one:
+        soundfile.write(tmp_path / "3.wav", np.full((40, channels), 0.25), 8000, odd_one)
+    (batch,) = bl.Loader(bl.open(tmp_path).map(audio=bl.Pad(value=-2)), 8)
+    for row, (clip, length) in enumerate(zip(batch["audio"], batch["audio_length"], strict=True)):
+        assert np.array_equal(clip[:length], soundfile.read(tmp_path / f"{row}.wav", dtype="float32")[0])
+        assert (clip[length:] == -2).all()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-10], "incomplete"),
+        (lambda data: data[:20], "incomplete"),
+        (lambda data: data[:24] + (9000).to_bytes(4, "little") + data[28:], "Resample"),
+    ],
+)
+def test_one_odd_file_in_a_batch_is_named(tmp_path, damage, message):
+    write_clips(tmp_path, 1)
+    (tmp_path / "3.wav").write_bytes(damage((tmp_path / "3.wav").read_bytes()))
+    with pytest.raises(bl.Error, match=rf"3\.wav.*{message}"):
+        list(bl.Loader(bl.open(tmp_path), 8))
