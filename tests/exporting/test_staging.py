@@ -159,6 +159,7 @@ def test_a_kill_at_any_step_leaves_nothing_that_passes_for_complete(start, tmp_p
         is_done = export_until_killed(step, new, out, overwrite=start == "earlier")
         for leftover in [out, *place.glob("**/.*partial")]:
             assert counts_or_none(leftover) in (None, {"train": 3, "test": 2}, {"train": 2, "val": 1})
+        assert counts_or_none(out / "train") in (None, {"train": 3}, {"train": 2})
         if is_done:
             break
         bl.export(new, out, overwrite=start == "earlier" or counts_or_none(out) is not None)

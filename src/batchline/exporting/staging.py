@@ -11,7 +11,7 @@ from pathlib import Path
 from batchline.core.errors import Error
 from batchline.exporting.names import METADATA
 from batchline.formats import description
-from batchline.formats.description import UNFINISHED
+from batchline.formats.description import NAME, UNFINISHED
 from batchline.storage.files import DiskFile
 
 STAGING = ".batchline-partial"
@@ -85,7 +85,7 @@ def _clear_way(out: Path, overwrite: bool, sources: Set[str]) -> list[str]:
     """The files in `out` that are to go: an earlier export's, as its own records list them."""
     doomed = _interrupted(out)
     if overwrite:
-        for record in [*out.glob(description.NAME), *out.glob(f"*/{description.NAME}")]:
+        for record in [*out.glob(NAME), *out.glob(f"*/{NAME}")]:
             prefix = "" if record.parent == out else f"{record.parent.name}/"
             with suppress(Error, OSError, ValueError, AttributeError):  # what cannot be told to be ours stays
                 doomed.extend(prefix + path for path in _exported_files(record))
@@ -120,11 +120,18 @@ def _move_in(staging: Path, out: Path, doomed: list[str]) -> None:
         if os.path.lexists(f"{out}/{path}"):
             raise _would_destroy(out, path, "no earlier export lists as its own")
     # While the journal is there, `bl.open` refuses the folder, and the next export knows what to clear.
+    # A split's folder can be opened on its own, so each that is about to change is marked as well.
+    splits = {os.path.dirname(path) for path in [*doomed, *new] if os.path.basename(path) in (NAME, UNFINISHED)}
+    marks = [f"{split}/{UNFINISHED}" for split in _real_folders(out, splits - {""}) if (out / split).is_dir()]
     journal = staging / "journal"
-    journal.write_text("\0".join([*doomed, *new]), errors="surrogateescape")
+    journal.write_text("\0".join([*doomed, *new, *marks]), errors="surrogateescape")
     journal.replace(out / UNFINISHED)
-    _delete(out, doomed)
+    for mark in marks:
+        with suppress(FileExistsError):
+            (out / mark).touch(exist_ok=False)  # which follows no link
+    _delete(out, [path for path in doomed if path not in marks])
     _merge(staging, out)
+    _delete(out, marks)
     (out / UNFINISHED).unlink()
 
 
