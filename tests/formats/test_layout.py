@@ -55,6 +55,8 @@ def test_a_partial_last_record_is_refused(counting, options):
         "v",
         "v:nope",
         "v:O",
+        "v:06u1",
+        "v:u1[\x1f0]",
         "v:u1[0]",
         "v:u1[-1]",
         "v:u1,v:u1",

@@ -122,3 +122,9 @@ def test_a_copy_of_large_data_is_taken_only_on_another_machine(make, monkeypatch
     make.file("copy", make.idx(1, 3)).replace(path)
     with pytest.raises(bl.Error, match="has changed since"):
         pickle.loads(data)
+
+
+@pytest.mark.filterwarnings("error")
+def test_half_precision_labels_are_classes(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.zeros((2, 3)), label=np.array([2, 0], np.float16))
+    assert bl.open(tmp_path / "data.npz").fields["label"].kind == "class"

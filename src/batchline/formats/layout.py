@@ -85,9 +85,9 @@ def _parse_field(text: str) -> Part:
         raise wrong("cannot be parsed")
     try:
         dtype = np.dtype(match["dtype"])
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, SyntaxError) as error:
         raise wrong(f"has the unknown NumPy dtype {match['dtype']!r}") from error
-    shape = tuple(map(int, match["shape"].split(","))) if match["shape"] else ()
+    shape = tuple(map(int, re.findall(r"\d+", match["shape"] or "")))
     part = Part(match["name"], dtype, shape, (match["axes"] or "").upper())
     if dtype.kind not in "biufc" and (dtype.kind not in "SU" or shape):
         raise wrong("is neither numbers nor one text such as S16")

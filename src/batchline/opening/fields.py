@@ -61,7 +61,7 @@ def _seems_classes(column: Column) -> bool:
 
 
 def _are_whole(values: NDArray[Any]) -> Any:
-    return (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+    return (values == np.floor(values)) & (np.abs(values) < np.float64(2**63))
 
 
 def named_codes(column: Column) -> dict[str, NDArray[Any]]:
