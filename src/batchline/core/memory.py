@@ -12,6 +12,7 @@ from batchline.core.field import TEXT, Field
 from batchline.core.hashing import digest
 from batchline.core.rows import Keys, Rows
 
+SURELY_IN_MEMORY_BYTES = 1 << 30  # a larger array may be a map of a slow disk
 WHOLE_DIGEST_BYTES = 1 << 25
 
 
@@ -32,6 +33,10 @@ class ArrayColumn(Column):
         if len(rows) * array.strides[0] < buffers.SMALLEST_BYTES:
             return array.take(rows, 0)
         return array.take(rows, 0, buffers.empty((len(rows), *array.shape[1:]), array.dtype), "clip")
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.array.nbytes <= SURELY_IN_MEMORY_BYTES
 
     def locate(self, rows: Rows) -> Located | None:
         array = self.array
@@ -68,6 +73,7 @@ class RowNumbers(Column):
     """Each row's own number, which takes no memory."""
 
     field = Field("array", np.dtype(np.int64))
+    is_lookup = True
 
     def __init__(self, count: int) -> None:
         self.count = count

@@ -1,12 +1,13 @@
 """From planned steps to finished batches. All of this runs on worker threads."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 from batchline.core import collate, scope
-from batchline.core.column import Column
+from batchline.core.column import Column, Prepared
 from batchline.core.errors import Error, RecordError, unknown_name
 from batchline.core.field import Padding
 from batchline.core.rows import Keys, Rows, Values
@@ -17,6 +18,8 @@ from batchline.order.epoch import Epoch, Steps
 
 MASK = "_mask"
 STAND_IN_TRIES = 100
+
+Ready = dict[str, Callable[[], Values]]  # the fields of a task that were prepared with its block
 
 
 @dataclass
@@ -51,12 +54,24 @@ class BatchMaker:
             for column in self.ds.columns.values()
         )
 
-    def make(self, epoch: Epoch, steps: Steps) -> Made:
+    def tasks(self, epoch: Epoch, block: Steps, sizes: Iterator[int]) -> Iterator[Callable[[], Made]]:
+        """Divide a block into tasks, with as many steps each as `sizes` says at the time."""
+        (count, batch_size), start = block.rows.shape, 0
+        prepared = self._prepared(block) if count > 1 and self.reads_steps_together else {}
+        while start < count:
+            stop = start + next(sizes)
+            # Prepared rows come from memory, so the last task is read the long way, which notices a changed file.
+            part = slice(start * batch_size, stop * batch_size)
+            ready = {name: functools.partial(read, part) for name, read in prepared.items() if stop < count}
+            yield functools.partial(self.make, epoch, block.part(start, stop), ready)
+            start = stop
+
+    def make(self, epoch: Epoch, steps: Steps, ready: Ready | None = None) -> Made:
         made, start = Made(), perf_counter()
         outer, scope.current.seconds = scope.current.seconds, made.stages
         try:
             with scope.stage("batching"):
-                self._make(epoch, steps, made)
+                self._make(epoch, steps, ready or {}, made)
         except Exception as error:
             made.error = error
         finally:
@@ -64,13 +79,20 @@ class BatchMaker:
         made.seconds = perf_counter() - start
         return made
 
-    def _make(self, epoch: Epoch, steps: Steps, made: Made) -> None:
+    def _prepared(self, block: Steps) -> dict[str, Prepared]:
+        rows, keys = block.rows.ravel(), block.keys.ravel()
+        try:
+            with scope.sharing():
+                return {name: read for name, column in self.ds.columns.items() if (read := column.prepare(rows, keys))}
+        except Error:  # the long way meets it again, at its own step
+            return {}
+
+    def _make(self, epoch: Epoch, steps: Steps, ready: Ready, made: Made) -> None:
         failure = None
-        if self.reads_steps_together and len(steps.rows) > 1:
+        if ready or (self.reads_steps_together and len(steps.rows) > 1):
             try:
-                return self._finish(
-                    self._read(steps.rows.ravel(), steps.keys.ravel(), None), steps.rows, steps.real, made
-                )
+                values = self._read(steps.rows.ravel(), steps.keys.ravel(), None, ready)
+                return self._finish(values, steps.rows, steps.real, made)
             except Exception as error:
                 failure = error
         for step in range(len(steps.rows)):
@@ -83,7 +105,7 @@ class BatchMaker:
         rows, keys, real = step.rows[0], step.keys[0], step.real
         width = None if step.widths is None else int(step.widths[0])
         try:
-            values = self._read(rows, keys, width)
+            values = self._read(rows, keys, width, {})
         except RecordError:
             if not self.skip:
                 raise
@@ -93,7 +115,7 @@ class BatchMaker:
             for slot, error in errors.items():
                 rows[slot], keys[slot] = self._stand_in(epoch, int(keys[slot]), width, error)
                 real[0, slot] = False
-            values = self._read(rows, keys, width)
+            values = self._read(rows, keys, width, {})
         self._finish(values, rows[None], real, made)
 
     def _stand_in(self, epoch: Epoch, key: int, width: int | None, error: RecordError) -> tuple[int, int]:
@@ -103,10 +125,12 @@ class BatchMaker:
                 return rows[at], keys[at]
         raise Error(f"No readable row was found to stand in for a bad one. Run `batchline check`. {error}")
 
-    def _read(self, rows: Rows, keys: Keys, width: int | None) -> dict[str, Values]:
+    def _read(self, rows: Rows, keys: Keys, width: int | None, ready: Ready) -> dict[str, Values]:
         lengths = {}
 
         def read(name: str, column: Column) -> Values:
+            if name in ready:
+                return ready[name]()
             field = column.field
             if not field.is_padded:
                 values = column.read(rows, keys)

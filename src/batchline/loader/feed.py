@@ -9,11 +9,11 @@ from typing import Any
 
 from batchline.loader.batches import Made
 from batchline.loader.prefetch import Prefetcher
-from batchline.order.epoch import Steps
 
 TASK_SECONDS = 0.002  # several times the cost of a hand-off
-TASK_BYTES = 4 << 20  # so that the tasks in flight stay in the processor's cache
+TASK_BYTES = 3 << 20  # so that the tasks in flight stay in the processor's cache
 CHEAP_STEP_SECONDS = 0.001
+SPARE_TASKS = 2  # in flight beyond one a thread
 AHEAD_BYTES = 1 << 30
 
 
@@ -25,14 +25,15 @@ class Feed:
         self.wait_seconds = 0.0
         self.stages: defaultdict[str, float] = defaultdict(float)
 
-    def run(
-        self, make: Callable[[Steps], Made], blocks: Iterator[Steps], count: int, threads: int
-    ) -> Generator[Made, None, None]:
-        """Make `count` steps, in order."""
-        tasks = self._tasks(blocks)
+    def task_sizes(self) -> Iterator[int]:
+        while True:
+            yield self.steps_per_task
+
+    def run(self, tasks: Iterator[Callable[[], Made]], count: int, threads: int) -> Generator[Made, None, None]:
+        """Run the tasks, which make `count` steps in all, and give their outcomes in order."""
         # The first step ever shows what steps cost, and an epoch that is one task is not worth a thread.
         while count and (not threads or not self.task_bytes or count <= self.steps_per_task):
-            made = self._waited(functools.partial(make, next(tasks)))
+            made = self._waited(next(tasks))
             count -= len(made.batches)
             yield made
         prefetcher: Prefetcher[Made] = Prefetcher(threads)
@@ -41,20 +42,12 @@ class Feed:
                 # With cheap steps, waking a waiting consumer costs as much as the work, so it takes a thread's place.
                 helping = threads > 1 and self.step_seconds < CHEAP_STEP_SECONDS
                 prefetcher.threads = threads - helping
-                ahead = max(1, min(threads + 2, AHEAD_BYTES // self.task_bytes))
-                while len(prefetcher.pending) < ahead and (steps := next(tasks, None)) is not None:
-                    prefetcher.submit(functools.partial(make, steps))
+                ahead = max(1, min(threads + SPARE_TASKS, AHEAD_BYTES // self.task_bytes))
+                while len(prefetcher.pending) < ahead and (task := next(tasks, None)) is not None:
+                    prefetcher.submit(task)
                 made = self._waited(functools.partial(prefetcher.take, helping=helping))
                 count -= len(made.batches)
                 yield made
-
-    def _tasks(self, blocks: Iterator[Steps]) -> Iterator[Steps]:
-        for block in blocks:
-            start = 0
-            while start < len(block.rows):
-                stop = start + self.steps_per_task
-                yield block.part(start, stop)
-                start = stop
 
     def _waited(self, get: Callable[[], Made]) -> Made:
         start = perf_counter()

@@ -72,6 +72,10 @@ class RecordField(Column):
             return super().__array__(dtype, copy)
         return np.asarray(self._read_run(0, len(self)), dtype)  # without making row numbers first
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self.records.memory is not None
+
     def locate(self, rows: Rows) -> Located | None:
         if self.stored != self.field.dtype:
             return None
@@ -146,6 +150,10 @@ class RecordLabels(Column):
 
     def __len__(self) -> int:
         return self.records.count
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.numbers.is_in_memory
 
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
         labels = self.numbers.read(rows, keys)
