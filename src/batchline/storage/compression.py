@@ -16,7 +16,7 @@ from batchline.storage.files import File
 
 SUFFIXES = (".gz", ".gzip", ".xz", ".bz2", ".zlib", ".zz", ".z")
 TAR_SUFFIXES = (".tgz", ".txz", ".tbz2", ".tbz")
-CHUNK_BYTES = 1 << 19  # any larger, and the inflater slows down
+CHUNK_BYTES = 1 << 17  # any larger, and the inflater slows down
 HEAD_BYTES = 1 << 12
 CHUNKS_AHEAD = 4
 SPARE_DISK_BYTES = 1 << 25
