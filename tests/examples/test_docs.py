@@ -55,3 +55,10 @@ def test_old_recipes(users_folder):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_readme(users_folder):
+    pytest.importorskip("torch")
+    names = run("README.md")
+    assert names["images"].shape == (20, 3, 32, 32)
+    assert list(next(iter(names["loader"]))) == ["face", "label", "voice", "voice_length"]

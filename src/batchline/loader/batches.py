@@ -1,7 +1,7 @@
 """From planned steps to finished batches. All of this runs on worker threads."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -19,7 +19,7 @@ from batchline.order.epoch import Epoch, Steps
 MASK = "_mask"
 STAND_IN_TRIES = 100
 
-Ready = dict[str, Callable[[], Values]]  # the fields of a task that were prepared with its block
+Ready = Mapping[str, Callable[[], Values]]  # the fields of a task that were prepared with its block
 
 
 @dataclass

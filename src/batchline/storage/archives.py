@@ -12,7 +12,7 @@ from batchline.core.errors import RecordError
 from batchline.core.progress import progress
 from batchline.core.rows import Rows
 from batchline.storage import cache, tar
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, Buffer
 from batchline.storage.files import File, Slice
 from batchline.storage.paths import Paths, pack
 from batchline.storage.ranges import RangeBlobs
@@ -98,10 +98,10 @@ class Members(RangeBlobs):
         super().__init__(files, file_numbers, offsets, sizes)
         self.paths = paths
 
-    def fetch(self, rows: Rows) -> list[memoryview]:
+    def fetch(self, rows: Rows) -> Sequence[Buffer]:
         return super().fetch(self._present(rows))
 
-    def heads(self, rows: Rows, size: int) -> list[memoryview]:
+    def heads(self, rows: Rows, size: int) -> Sequence[Buffer]:
         return super().heads(self._present(rows), size)
 
     def _present(self, rows: Rows) -> Rows:

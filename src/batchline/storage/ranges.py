@@ -16,7 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs, Packed
+from batchline.storage.blobs import Blobs, Buffer, Packed
 from batchline.storage.files import File
 
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
@@ -157,13 +157,13 @@ class RangeBlobs(Blobs):
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def fetch(self, rows: Rows) -> Packed:
+    def fetch(self, rows: Rows) -> Sequence[Buffer]:
         return self._first_bytes(rows, self.sizes[rows])
 
-    def heads(self, rows: Rows, size: int) -> Packed:
+    def heads(self, rows: Rows, size: int) -> Sequence[Buffer]:
         return self._first_bytes(rows, np.minimum(self.sizes[rows], np.int64(size)))
 
-    def _first_bytes(self, rows: Rows, sizes: NDArray[Any]) -> Packed:
+    def _first_bytes(self, rows: Rows, sizes: NDArray[Any]) -> Sequence[Buffer]:
         buffer, starts = self.reader.read(self.file_numbers[rows], self.offsets[rows], sizes)
         return Packed(buffer, starts, sizes.astype(np.int64))
 
