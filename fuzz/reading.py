@@ -87,8 +87,8 @@ def image(_: Seed, data: bytes) -> Any:
 
 def png(seed: Seed, data: bytes) -> Any:
     pixels, expected = image(seed, data), None
-    is_8_bit = data[24:25] == b"\x08"
-    if pixels is not None and is_8_bit:
+    # Pillow clips 16-bit pixels, and forgives other flaws in EXIF.
+    if pixels is not None and data[24:25] == b"\x08" and b"eXIf" not in data:
         with suppress(Exception):  # Pillow also reads chunks that do not bear on the pixels
             expected = by_pillow(data, MODES[len(data) % 3])
     assert expected is None or np.array_equal(pixels, expected), "Pillow gives other pixels"

@@ -248,7 +248,7 @@ def mp3() -> Iterator[Seed]:
 
 def png() -> Iterator[Seed]:
     for channels in (1, 2, 3, 4):
-        yield Seed({"a.png": saved(picture(4, 6, channels), "png", orientation=2 * channels, compress_level=0)})
+        yield Seed({"a.png": saved(picture(4, 6, channels), "png", orientation=6 * (channels == 2), compress_level=0)})
     yield Seed({"a.png": saved(IMAGES[0].astype(np.uint16), "png", transparency=3)})
 
 

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fuzz import repairs, seeds
@@ -60,6 +62,19 @@ def zip_of_huge_member():
     return stream.getvalue()
 
 
+def parquet_of(rows, count=12_345):
+    pq.write_table(pa.table({"a": range(count)}), stream := io.BytesIO())
+    data = stream.getvalue()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = data[start:-8].replace(builders.varint(2 * count), builders.varint(2 * rows))
+    return data[:start] + footer + struct.pack("<I", len(footer)) + b"PAR1"
+
+
+def parquet_of_nested_metadata():
+    pq.write_table(pa.table({"a": [1]}, metadata={"huggingface": "[" * 10**5}), stream := io.BytesIO())
+    return stream.getvalue()
+
+
 def photo(format):
     return saved(picture(9, 14), format)
 
@@ -75,6 +90,10 @@ BOMBS = {
     "a.zip": (zip_of_huge_member, "damaged|unpacking"),
     "a.npz": (zip_of_huge_member, "damaged|unpacking"),
     "a.parquet": (lambda: first(seeds.parquet)[:-8] + b"\xff\xff\xff\x7fPAR1", "damaged|incomplete"),
+    "rows.parquet": (lambda: parquet_of(1 << 62), "rows in"),
+    "fewer-rows.parquet": (lambda: parquet_of(1 << 30), "memory can index"),
+    "nested.parquet": (parquet_of_nested_metadata, "depth"),
+    "objects.jsonl": (lambda: b'{"}\\"}": ' * 400 + b"1" + b"}" * 400, "64 deep|depth"),
     "a.arrow": (lambda: patched(first(seeds.arrow), b"", 4, b"\xf8\xff\xff\x7f"), "damaged|incomplete"),
     "a.wav": (lambda: patched(first(seeds.wav), b"data", 4, struct.pack("<I", 2**31 - 2**20)), "incomplete"),
     "a.flac": (lambda: patched(first(seeds.mp3, 2), b"fLaC", 22, b"\xff" * 4), "samples that one clip may have"),

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+from unittest.mock import Mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import batchline as bl
 from fuzz.datasets import digest, epoch
+from tests.containers.builders import flips
 
 
 def files_in(folder):
@@ -69,3 +73,15 @@ def test_damage_to_the_cache_changes_nothing(source, cache_folder):
             assert epoch(in_use) == epoch(opened()) == right
     shutil.rmtree(cache_folder)
     assert epoch(in_use) == epoch(opened()) == right
+
+
+def test_a_damaged_shard_is_decoded_once_however_many_rows_are_tried(tmp_path, monkeypatch):
+    path = tmp_path / "data.parquet"
+    pq.write_table(pa.table({"x": range(500)}), path, write_page_checksum=True)
+    path.write_bytes(flips(path.read_bytes(), [200])[0])
+    ds, decodes = bl.open(path), Mock(wraps=pq.ParquetFile)
+    monkeypatch.setattr(pq, "ParquetFile", decodes)
+    for row in range(5):
+        with pytest.raises(bl.Error, match=f"^Row {row}, field 'x': {path} is damaged"):
+            ds[row]
+    assert decodes.call_count == 1

@@ -4,6 +4,7 @@ import json
 from bisect import bisect_left
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -11,15 +12,29 @@ import pyarrow.json
 from batchline.core.errors import Error
 from batchline.formats.tabular.packing import BLOCK_BYTES, own_buffer
 
+DEEPEST = 64  # of objects in objects; Arrow's parser takes gigabytes for a few hundred
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{}'))
+
 
 def read_json_lines(text: str, name: str) -> Any:
+    if _depth(text) > DEEPEST:
+        _rows(text, name)  # lines that are cut short add up to a depth too, and this names the first
+        raise Error(f"{name} has objects nested more than {DEEPEST} deep. Flatten them.")
     try:
         return _parsed_by_arrow(own_buffer(text))
     except (pa.ArrowException, UnicodeError, OverflowError):
         # Arrow refuses the NaN that Python writes, and does not say which line it refuses.
-        rows = {n: _parsed(line, f"{name}, line {n:,}") for n, line in enumerate(text.split("\n"), 1) if line.strip()}
+        rows = _rows(text, name)
     keys = dict.fromkeys(key for row in rows.values() for key in row)
     return pa.table({key: _column([row.get(key) for row in rows.values()], list(rows), key, name) for key in keys})
+
+
+def _depth(text: str) -> int:
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    is_quote = marks == ord('"')
+    braces = marks[~(is_quote | np.logical_xor.accumulate(is_quote))]
+    return int(np.where(braces == ord("{"), 1, -1).cumsum().max(initial=0))
 
 
 def _parsed_by_arrow(data: Any) -> Any:
@@ -47,6 +62,10 @@ def _dates_as_text(kind: Any) -> Any:
     if pa.types.is_list(kind):
         return pa.list_(_dates_as_text(kind.value_type))
     return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _rows(text: str, name: str) -> dict[int, dict[str, Any]]:
+    return {n: _parsed(line, f"{name}, line {n:,}") for n, line in enumerate(text.split("\n"), 1) if line.strip()}
 
 
 def _parsed(line: str, where: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from batchline.formats.tabular.shards import Leaf, Shard
 from batchline.storage.parallel import in_parallel
 
 PANDAS_INDEX = "__index_level_0__"
+MOST_ROWS_A_BYTE = 1 << 16
 
 
 def survey(shards: Sequence[Shard]) -> tuple[list[int], list[Leaf]]:
@@ -21,7 +22,9 @@ def survey(shards: Sequence[Shard]) -> tuple[list[int], list[Leaf]]:
     outlines = in_parallel(lambda shard: shard.outline(), shards, "Counting rows")
     merged: dict[tuple[str, ...], Leaf] = {}
     last = None
-    for shard, (_, schema) in zip(shards, outlines, strict=True):
+    for shard, (count, schema) in zip(shards, outlines, strict=True):
+        if count > MOST_ROWS_A_BYTE * shard.file.size:
+            raise shard.damaged(f"it declares {count:,} rows in {shard.file.size:,} bytes")
         if last is not None and schema.equals(last, check_metadata=True):
             continue
         with shard.decoding():

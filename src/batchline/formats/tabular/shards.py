@@ -19,6 +19,10 @@ MISSING, MISSHAPEN = -1, -2  # in place of a size
 STRAYS = "\0strays"  # ends the name of a column that tells of the stray words in a column of numbers
 
 
+class DamagedShardError(Error):
+    """The fault lies in the file's content, so trying again would not help."""
+
+
 class Leaf(NamedTuple):
     """A column, or a member of a struct column."""
 
@@ -73,11 +77,19 @@ class Shard(ABC):
 
         try:
             yield
-        except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, MemoryError) as error:
+        except (
+            pa.ArrowException,
+            OSError,
+            ValueError,
+            LookupError,
+            OverflowError,
+            MemoryError,
+            RecursionError,
+        ) as error:
             raise self.damaged(str(error).strip() or type(error).__name__) from error
 
     def damaged(self, cause: str) -> Error:
-        return Error(f"{self.file.name} is damaged or incomplete: {cause:.300}. Download or copy it again.")
+        return DamagedShardError(f"{self.file.name} is damaged or incomplete: {cause:.300}. Download or copy it again.")
 
 
 def identity_of(shards: Sequence[Shard]) -> str:

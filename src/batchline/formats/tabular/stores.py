@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.errors import RecordError
+from batchline.core.errors import Error, RecordError
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows
-from batchline.core.scope import stage
+from batchline.core.scope import shared, stage
 from batchline.formats.payloads import missing, rows_at
-from batchline.formats.tabular.shards import MISSING, Index, Leaf, Shard, identity_of
+from batchline.formats.tabular.shards import MISSING, DamagedShardError, Index, Leaf, Shard, identity_of
 from batchline.storage import cache
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.parallel import in_parallel
@@ -41,6 +41,21 @@ class Table:
     def span(self, number: int) -> slice:
         return slice(*self.starts[number : number + 2].tolist())
 
+    def empty(self, shape: Sequence[Any], dtype: Any) -> NDArray[Any]:
+        """Room for a value of each row."""
+        try:
+            return np.empty((len(self), *shape), dtype)
+        except MemoryError:
+            raise Error(
+                f"The table that begins with {self.shards[0].file.name} declares {len(self):,} rows, which is more "
+                "than this machine's memory can index. Open fewer shards, or check that none is damaged."
+            ) from None
+
+    def check(self, rows: Rows) -> None:
+        """Raise if a shard that holds any of `rows` has changed."""
+        for number in set(self.owners(rows).tolist()) if len(self.shards) > 1 else [0]:
+            self.shards[number].file.check()
+
     def where(self, row: int) -> str:
         number = int(self.owners(np.array([row]))[0])
         return f"{self.shards[number].file.name}, row {row - self.starts[number]}"
@@ -61,6 +76,7 @@ class Loading:
         self.table, self.description = table, description
         self.pending = {number for number, count in enumerate(table.counts) if count}
         self.running: dict[tuple[int, int], threading.Lock] = {}
+        self.damage: dict[int, str] = {}  # or a search for the bad rows would decode the shard once for each
 
     def ensure(self, rows: Rows, load: Callable[[int], None]) -> None:
         if self.pending and (wanted := sorted(self.pending.intersection(self.table.owners(rows).tolist()))):
@@ -70,8 +86,14 @@ class Loading:
     def _once(self, number: int, load: Callable[[int], None]) -> None:
         key = os.getpid(), number  # a lock that was held during a fork stays held in the child
         with self.running.setdefault(key, threading.Lock()):
+            if number in self.damage:
+                raise DamagedShardError(self.damage[number])
             if number in self.pending:
-                load(number)
+                try:
+                    load(number)
+                except DamagedShardError as error:
+                    self.damage[number] = str(error)
+                    raise
                 self.pending.discard(number)
         self.running.pop(key, None)
 
@@ -84,12 +106,13 @@ class InMemory:
 
     def __init__(self, table: Table, leaf: Leaf) -> None:
         self.table, self.leaf, self.loading = table, leaf, Loading(table, f"Reading {leaf.name}")
-        self.array: NDArray[Any] = np.empty((len(table), *leaf.shape), leaf.dtype)  # type: ignore[type-var]
+        self.array = table.empty(leaf.shape, leaf.dtype)
         self.faults = np.zeros(len(table), np.int8)  # MISSING, MISSHAPEN or 0
         self.has_faults = False
 
     def prepare(self, rows: Rows) -> None:
         self.loading.ensure(rows, self._load)
+        shared((self.table, rows.tobytes()), lambda: self.table.check(rows))
 
     def _load(self, number: int) -> None:
         from batchline.formats.tabular.packing import pack
@@ -116,7 +139,7 @@ class OnDisk:
 
     def __init__(self, table: Table, leaf: Leaf) -> None:
         self.table, self.leaf, self.loading = table, leaf, Loading(table, f"Indexing {leaf.name}")
-        self.index: Index = np.empty((len(table), leaf.index_width), np.int64)
+        self.index: Index = table.empty([leaf.index_width], np.int64)
         self.files = [shard.file for shard in table.shards]
         self.reader = RangeReader(self.files)
 
