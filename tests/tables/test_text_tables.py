@@ -112,11 +112,14 @@ def test_codes_and_class_names_are_no_strays(table, folder):
         assert bl.open(folder / "set", split=split, label="digit").fields["label"].classes == ["1", "2", "x"]
 
 
+@pytest.mark.parametrize("delimiter", "\t|")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_NONE, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("texts", [['"Hi" he said', "b"], ['"Go on', "so", 'on."', '5" tall'], ['"open', "b"]])
-def test_quotation_marks_in_tsv_stay(table, texts, quoting):
+def test_quotation_marks_in_tsv_stay(table, texts, quoting, delimiter):
     out, mark = io.StringIO(), None if quoting == csv.QUOTE_NONE else '"'
-    csv.writer(out, delimiter="\t", quoting=quoting, quotechar=mark).writerows([("t", "n"), *((t, 1) for t in texts)])
+    csv.writer(out, delimiter=delimiter, quoting=quoting, quotechar=mark).writerows(
+        [("t", "n"), *((t, 1) for t in texts)]
+    )
     assert table(out.getvalue(), "rows.tsv")["t"][:] == texts
 
 
@@ -220,6 +223,8 @@ def test_tables_without_a_header(table):
         ("0,1,2\n3,4,5\n", {}, "header=True or header=False"),
         ("img/1.png,cat\n", {}, "has no header"),
         ("fine film,pos\nbad film,neg\ngood,pos\n", {}, "has no header.*header=True"),
+        ("LJ01-01|Printing\nLJ01-02|in being modern\n", {}, "has no header"),
+        (",0\n0,1\n1,0\n", {}, "header=True or header=False"),
         ("5.1,3.5,setosa\n7.0,3.2,virginica\n", {}, "has no header"),
         ('n,t\n1,a\n2,"b\n3,c\n', {}, "line 3 has a cell that begins with a quotation mark"),
         ('t,n\n"Hi" he said,1\n', {}, "line 2 has a cell that begins with a quotation mark"),

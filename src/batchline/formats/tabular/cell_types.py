@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchline.core.errors import Error
+from batchline.storage.parallel import in_parallel
 
 # What stands for a missing number. In a column of text, these are text.
 NO_NUMBER = [
@@ -23,6 +24,13 @@ _GROUPING = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'"
 
 
+class _Reading(NamedTuple):
+    cells: Any  # null where there is no number
+    marks: str  # the decimal marks under which they are all numbers
+    values: Any = None  # unless they depend on the mark, or the column is text
+    strays: Any = None
+
+
 def typed(
     columns: Mapping[str, Any], decimal: str | None, delimiter: str, where: str, classes: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -30,29 +38,32 @@ def typed(
 
     In the columns that `classes` names in lower case, a word is a name and never a stray.
     """
-    cells, marks, strays = {}, {}, {}
-    for name, column in columns.items():
-        column = without(column, NO_NUMBER)
-        if column.null_count == len(column):
-            continue
-        marks[name] = _marks(column, decimal)
-        if not marks[name] and name.lower() not in classes and (is_stray := _strays(column, decimal)):
-            strays[name], column = pc.if_else(is_stray, column, None), pc.if_else(is_stray, None, column)
-            marks[name] = _marks(column, decimal)
-        cells[name] = column
-    proven = {found[0] for found in marks.values() if len(found) == 1}
-    result = {}
-    for name, column in cells.items():
-        if _all_match(column, _INTEGER):
-            result[name] = _integers(column)
-        elif _all_match(column, "(?i:true|false)"):
-            result[name] = pc.equal(pc.utf8_lower(column), "true")
-        elif len(marks[name]) == 1:
-            result[name] = _decimals(column, marks[name][0])
-        elif marks[name]:
-            result[name] = _decimals(column, _likely_mark(column, proven, delimiter, f"The column {name!r} of {where}"))
-    result = {name: column for name, column in result.items() if column is not None}
-    return result, {name: words for name, words in strays.items() if name in result}
+    found = in_parallel(lambda name: _read(columns[name], decimal or ".,", name.lower() in classes), list(columns))
+    proven = {reading.marks for reading in found if len(reading.marks) == 1}
+    parsed, strays = {}, {}
+    for name, (cells, marks, values, words) in zip(columns, found, strict=True):
+        if len(marks) > 1:
+            values = _decimals(cells, _likely_mark(cells, proven, delimiter, f"The column {name!r} of {where}"))
+        if values is not None:
+            parsed[name] = values
+            if words is not None:
+                strays[name] = words
+    return parsed, strays
+
+
+def _read(column: Any, marks: str, is_class: bool) -> _Reading:
+    cells = without(column, NO_NUMBER)
+    if cells.null_count == len(cells):
+        return _Reading(cells, "")
+    if _all_match(cells, _INTEGER):
+        return _Reading(cells, "", _integers(cells))
+    if _all_match(cells, "(?i:true|false)"):
+        return _Reading(cells, "", pc.equal(pc.utf8_lower(cells), "true"))
+    if fitting := "".join(mark for mark in marks if _all_match(cells, _decimal(mark))):
+        return _Reading(cells, fitting, _decimals(cells, fitting) if len(fitting) == 1 else None)
+    if is_class or (is_stray := _strays(cells, marks)) is None:
+        return _Reading(cells, "")
+    return _read(pc.if_else(is_stray, None, cells), marks, False)._replace(strays=pc.if_else(is_stray, cells, None))
 
 
 def without(column: Any, texts: list[str]) -> Any:
@@ -60,16 +71,11 @@ def without(column: Any, texts: list[str]) -> Any:
     return pc.if_else(pc.is_in(column, pa.array(texts, column.type)), None, column)
 
 
-def _marks(column: Any, decimal: str | None) -> list[str]:
-    """The decimal marks under which every cell is a number."""
-    return [mark for mark in decimal or ".," if _all_match(column, _decimal(mark))]
-
-
-def _strays(column: Any, decimal: str | None) -> Any:
+def _strays(column: Any, marks: str) -> Any:
     """Which cells are stray words in a column of numbers. None for a column of text or of codes."""
 
     def odd_cells(part: Any) -> Any:
-        flags = (pc.invert(_matches(part, _decimal(mark))) for mark in decimal or ".,")
+        flags = (pc.invert(_matches(part, _decimal(mark))) for mark in marks)
         fewest = min(flags, key=lambda each: pc.sum(each).as_py())
         return fewest if pc.mean(fewest).as_py() < 0.5 else None
 

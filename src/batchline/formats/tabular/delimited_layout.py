@@ -13,6 +13,8 @@ from batchline.formats.tabular.media import kind_by_name
 
 DELIMITERS = "\t;,|"  # of two that fit equally well, the earlier is less likely to be part of a value
 SAMPLED_ROWS = 40
+USUAL_HEADINGS = ("id", "label", "split", "text", "word", "name", "path", "file_name")
+_DIGITS = re.compile(r"\d+")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?(nan|inf))")
 
@@ -118,12 +120,12 @@ def _rows(text: str, delimiter: str, start: int = 0, has_quotes: bool = True) ->
 def _has_quotes(text: str, start: int, delimiter: str, width: int, name: str) -> bool:
     """Whether cells are quoted. Parsers let an unpaired quote swallow the rows after it, so none may reach one.
 
-    Much TSV is written with no quoting: every line is a row, and a sentence may begin with a quotation mark.
+    With tabs or bars there is often no quoting: every line is a row, and a sentence may begin with a quotation mark.
     """
     if text.find('"', start) < 0:
         return False
     lines = (line[0] for line in _LINE.finditer(text, start) if not line[0].isspace())
-    is_row_a_line = delimiter == "\t" and width > 1 and all(line.count("\t") == width - 1 for line in lines)
+    is_row_a_line = delimiter in "\t|" and width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
     inner, letter = r'[^"\r\n]' if is_row_a_line else '[^"]', rf"[^{re.escape(delimiter)}\r\n]"
     quoted = rf'"{inner}*+(?:""{inner}*+)*+"[ \xa0]*+(?!{letter})'
     paired = re.compile(rf'(?:[^"]++|(?<={letter})"|{quoted})*+').match(text, start)
@@ -163,7 +165,7 @@ def _check_headings(header: _Row, rows: list[_Row], name: str) -> None:
 
 def _is_header(first: _Row, rows: list[_Row], name: str) -> bool:
     words = [cell for cell in first.cells if cell]
-    if len(words) > 1 and words == list(map(str, range(len(words)))):
+    if words and len(first.cells) > 1 and words == list(map(str, range(len(words)))):
         raise Error(
             f"The first row of {name} counts 0, 1, 2 ..., which may be column numbers or values. "
             "Pass header=True or header=False."
@@ -179,15 +181,18 @@ def _is_header(first: _Row, rows: list[_Row], name: str) -> bool:
 
 
 def _is_like_values(first: _Row, rows: list[_Row]) -> bool:
-    """Whether more of a row's cells come again below, or are fractions, than are words above numbers."""
+    """Whether more of a row's cells come again below, perhaps with other digits, than are words above numbers."""
     counting = [int(cell) for cell in first.cells if cell.isdecimal() and len(cell) < 10]
-    if len(counting) > 1 and all(b == a + 1 for a, b in pairwise(counting)):  # pixels or years
+    is_numbering = len(counting) > 1 and all(b == a + 1 for a, b in pairwise(counting))  # of pixels or years
+    if is_numbering or any(cell.lower() in USUAL_HEADINGS for cell in first.cells):
         return False
     below = [row.cells for row in rows if row.start >= first.end and row.filled and row.cells != first.cells]
     score = 0
     for cell, *column in zip(first.cells, *below, strict=False):
-        if cell and (cell in column or (_NUMBER.fullmatch(cell) and not cell.isdecimal())):
+        if cell.isdecimal():
+            score += cell in column
+        elif cell and _DIGITS.sub("0", cell) in (_DIGITS.sub("0", other) for other in column):
             score += 1
-        elif cell and column and _NUMBER.fullmatch(column[0]) and not cell.isdecimal():
+        elif cell and column and _NUMBER.fullmatch(column[0]):
             score -= 1
     return score > 0
