@@ -172,6 +172,14 @@ def test_stats(run, digits):
     assert (found["examples"][0]["row"], found["examples"][0]["same_as_row"]) == (0, 8)
 
 
+def test_stats_counts_the_rest_of_a_row_with_an_empty_cell(run):
+    Path("rows.csv").write_text("label,age,height\na,1,5\nb,,6\nb,3,10\n")
+    (split,) = json.loads(run("stats", "rows.csv", "--json"))["splits"]
+    assert split["unreadable"] == 1
+    assert [entry["rows"] for entry in split["fields"]["label"]["classes"]] == [1, 2]
+    assert (split["fields"]["age"]["mean"], split["fields"]["height"]["mean"]) == ([2], [7])
+
+
 def test_bench_names_a_slow_callable(run, digits):
     Path("mine.py").write_text(
         "import time\n"

@@ -158,6 +158,26 @@ def test_loud_clips_come_back_the_same_or_are_refused(to, tmp_path):
         bl.export(ds.map(audio=lambda clip: 3 * clip), tmp_path / "louder", to)
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "wav"])
+def test_a_file_that_is_cut_short_is_not_copied(suffix, tmp_path):
+    audio = bl.Dataset({"audio": np.zeros((3, 500), np.float32)}).map(audio=bl.Resample(8000, source_rate=8000))
+    source = bl.export(
+        audio if suffix == "wav" else bl.Dataset({"image": pixels(3, 20, 30, 3)}), tmp_path / "in", suffix
+    )
+    cut = source / f"00001.{suffix}"
+    cut.write_bytes(cut.read_bytes()[:-100])
+    for to in (suffix, "webdataset"):
+        with pytest.raises(bl.Error, match=cut.name):
+            bl.export(bl.open(source), tmp_path / "out", to)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    ds = bl.open(bl.export(bl.Dataset({"image": pixels(2)}), "~/out"))
+    bl.show(ds, "~/sheet.png")
+    assert {path.name for path in tmp_path.iterdir()} == {"out", "sheet.png"}
+
+
 def test_pixel_columns_become_pictures(samples, tmp_path):
     table = bl.open(samples / "csv/kaggle_train_small.csv")
     back = bl.open(bl.export(table, tmp_path / "out"))

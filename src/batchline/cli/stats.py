@@ -27,7 +27,10 @@ def stats(source: Source, as_json: bool) -> None:
     for split in report["splits"]:
         say(split_heading(split["name"], split["rows"]), "bold")
         if split["unreadable"]:
-            say(f"  Left out: {counted(split['unreadable'], 'unreadable row')}; batchline check lists them.", "red")
+            say(
+                f"  {counted(split['unreadable'], 'unreadable row')}, counted in part; batchline check lists them.",
+                "red",
+            )
         facts = {name: _facts(field) for name, field in split["fields"].items()}
         print_table([name * (not line), *fact] for name in facts for line, fact in enumerate(facts[name]))
         for name, field in split["fields"].items():

@@ -41,11 +41,12 @@ def export(
     """
     to = _checked_target(to, quality)
     whole_number("shard_size", shard_size, least=1)
+    out = Path(out).expanduser()
     given = by_split(ds, "bl.export")
     splits = {name: _prepared(part, name, to, limit, invert) for name, part in given.items()}
     folders = folder_names([str(name) for name in splits]) if len(splits) > 1 else [""]
     sources = _sources(given) if overwrite and os.path.exists(out) else set()
-    with staged(Path(out), overwrite=overwrite, sources=sources) as staging:
+    with staged(out, overwrite=overwrite, sources=sources) as staging:
         for (split, part), name in zip(splits.items(), folders, strict=True):
             folder = staging / name
             folder.mkdir(exist_ok=True)
@@ -54,7 +55,7 @@ def export(
             else:
                 written = write_container(part, folder, split, to, shard_size)
             (folder / description.NAME).write_bytes(written.encode())
-    return Path(out)
+    return out
 
 
 def _checked_target(to: str, quality: int | None) -> str:

@@ -11,11 +11,12 @@ from batchline.codecs.image import EncodedImages, encode_images, image_suffix
 from batchline.core.column import Column
 from batchline.core.errors import Error
 from batchline.core.field import BYTES, Field, Kind
-from batchline.core.rows import Keys, Rows
+from batchline.core.rows import Keys, Rows, Values
 from batchline.dataset.views import View
 
 KINDS: dict[str, Kind] = {"png": "image", "jpg": "image", "webp": "image", "wav": "audio"}
 LOSSY = ("jpg", "webp")
+_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a whole JPEG and PNG
 _DECODED_IMAGE = Field("image", np.dtype(np.uint8), (None, None, 3))
 
 
@@ -45,7 +46,12 @@ class MediaFiles(Column):
         if self.stored is None:
             return self._encode(rows, keys)
         files = list(self.stored.read(rows, keys))
-        others = [slot for slot, data in enumerate(files) if not self._can_copy(data)]
+        others = []
+        for slot, data in enumerate(files):
+            if not self._can_copy(data):
+                others.append(slot)
+            elif not (self.is_image and data.endswith(_ENDINGS)):
+                self._decode(rows[[slot]], keys[[slot]])  # raises, so that a file cut short is not passed on
         for slot, data in zip(others, self._encode(rows[others], keys[others]) if others else [], strict=True):
             files[slot] = data
         return files
@@ -54,10 +60,13 @@ class MediaFiles(Column):
         suffix = self.suffix(data)
         return suffix == f".{self.to}" if self.to else suffix is not None
 
+    def _decode(self, rows: Rows, keys: Keys) -> Values:
+        return self.column.read(rows, keys) if self.is_image else list(read_clips(self.column, rows, keys))
+
     def _encode(self, rows: Rows, keys: Keys) -> list[bytes]:
         if not self.is_image:
-            return [encode_wav(clip.samples, clip.rate) for clip in read_clips(self.column, rows, keys)]
-        images = self.column.read(rows, keys)
+            return [encode_wav(clip.samples, clip.rate) for clip in self._decode(rows, keys)]
+        images = self._decode(rows, keys)
         if self.column.field.channels_first:
             images = _channels_last(images) if isinstance(images, np.ndarray) else list(map(_channels_last, images))
         return encode_images(images, self.to or "png", self.quality)

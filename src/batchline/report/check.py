@@ -59,8 +59,8 @@ class Inspection:
         for name, field in ds.fields.items():
             if field.kind == "audio":
                 self.rates.setdefault(name, set()).update([clip.rate for clip in batch[name]])
-        errors = sorted([*errors, *_unnamed_labels(ds, readable, batch)], key=lambda error: error.row or 0)
-        return [(error, False) for error in errors]
+        bad = [*errors, *_unnamed_labels(ds, readable, batch)]
+        return [(error, False) for error in sorted(bad, key=lambda error: error.row or 0)]
 
 
 def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Error]:

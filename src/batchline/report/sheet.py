@@ -34,11 +34,12 @@ def show(
     It is saved as `out` if that is given. Otherwise a notebook displays the result, and a terminal gets a small one.
     """
     splits = by_split(ds, "bl.show")
-    if out is not None and os.path.exists(out) and os.path.realpath(out) in map(os.path.realpath, loose_files(splits)):
+    out = None if out is None else Path(out).expanduser()
+    if out and os.path.exists(out) and os.path.realpath(out) in map(os.path.realpath, loose_files(splits)):
         raise Error(f"{out} is one of the pictures that the dataset is read from. Choose another name.")
     sheet = contact_sheet(splits, count, columns)
     if out is not None:
-        _save(sheet, Path(out))
+        _save(sheet, out)
     elif "ipykernel" not in sys.modules:
         from batchline.report.terminal import print_rows
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from dataclasses import field as default
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core.errors import RecordError
 from batchline.core.field import Field
 from batchline.core.roles import class_name
 from batchline.core.rows import Rows, Values, fixed_keys
@@ -60,17 +62,20 @@ def _merge(totals: dict[Any, Moments], key: object, moments: Moments) -> None:
 
 def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
     compared = compared_fields(ds.fields)
-    audio = [name for name, field in ds.fields.items() if field.kind == "audio"]
     hashes = np.full(len(ds), UNREAD, np.uint64)
 
+    def read(names: Iterable[str], rows: Rows) -> tuple[Rows, dict[str, Values], list[RecordError]]:
+        return read_readable(with_clips(ds.select(*names)), rows, fixed_keys(len(rows)))
+
     def measure(rows: Rows) -> tuple[int, dict[str, _Tally]]:
-        rows, batch, errors = read_readable(with_clips(ds), rows, fixed_keys(len(rows)))
-        rates = {name: [clip.rate for clip in batch[name]] for name in audio}
-        batch |= {name: [clip.samples for clip in batch[name]] for name in audio}
-        hashes[rows] = row_hashes([batch[name] for name in compared])
+        readable, batch, errors = read(ds.fields, rows)
+        if errors:
+            readable, batch, _ = read(compared, rows)
+        hashes[readable] = row_hashes([_plain(ds[name].field, batch[name]) for name in compared])
+        if errors:  # an empty cell must not keep the rest of its row out of the figures
+            batch = {name: read([name], rows)[1][name] for name in ds.fields}
         with np.errstate(all="ignore"):
-            tallies = {name: _tally(ds[name].field, batch[name], rates.get(name, [])) for name in batch if len(rows)}
-        return len(errors), tallies
+            return len(errors), {name: _tally(ds[name].field, values) for name, values in batch.items() if len(values)}
 
     totals, unreadable = {name: _Tally() for name in ds.fields}, 0
     with np.errstate(all="ignore"):
@@ -82,8 +87,13 @@ def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
     return {"name": split, "rows": len(ds), "unreadable": unreadable, "fields": fields}, hashes
 
 
-def _tally(field: Field, values: Values, rates: list[int]) -> _Tally:
-    tally = _Tally()
+def _plain(field: Field, values: Values) -> Values:
+    return [clip.samples for clip in values] if field.kind == "audio" else values
+
+
+def _tally(field: Field, values: Values) -> _Tally:
+    rates = [clip.rate for clip in values] if field.kind == "audio" else []
+    tally, values = _Tally(), _plain(field, values)
     if field.kind == "class" and not field.shape:
         labels, counts = np.unique(values, return_counts=True)
         tally.labels.update(dict(zip(labels.tolist(), counts.tolist(), strict=True)))
