@@ -236,6 +236,7 @@ def test_tables_without_a_header(table):
         ('{"a": 1}\n{"a": "x"}\n', {}, "values of 'a' .* not all of one type: line 2 has 'x'"),
         ('{"a": 1}\n{"a": ', {}, "line 2 is not one whole JSON object"),
         ("About,,Size\npath,label,n\n", {}, "Column 2 .* has no heading above 'label'"),
+        ("label,n\ncat,1\ncat.,2\n", {}, "'cat' and 'cat.' differ only"),
         ("label,n\ncat,1\nCat,2\n", {}, "'Cat' and 'cat' differ only"),
     ],
 )

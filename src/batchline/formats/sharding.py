@@ -55,8 +55,3 @@ def check_flat(target: str, name: str, field: Field) -> None:
     """Refuse an array whose shape cannot be worked out from its number of values."""
     if field.shape.count(None) > 1:
         raise refusal(target, name, field, "it stores no shapes, and several axes vary. Export to webdataset.")
-
-
-def check_single(target: str, name: str, field: Field) -> None:
-    if not field.is_numeric and field.shape:
-        raise refusal(target, name, field, "each row is a list of strings. Join them with ds.map.")

@@ -130,10 +130,10 @@ def _refuse_twin_spellings(names: set[str]) -> None:
     """A typed "Cat" beside "cat" would be a class of its own. Single letters and vocabularies do differ so."""
     seen: dict[str, str] = {}
     for name in sorted(names) if len(names) <= MOST_TYPED_CLASSES else ():
-        plain = unicodedata.normalize("NFKC", name).casefold().strip()
+        plain = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
         if len(plain) > 1 and (twin := seen.setdefault(plain, name)) != name:
             raise Error(
-                f"The labels {twin!a} and {name!a} differ only in letter case, spacing or Unicode form. "
+                f"The labels {twin!a} and {name!a} differ only in letter case, spacing, a full stop or Unicode form. "
                 "Spell them alike or, if they are two classes, list every class in classes=."
             )
 

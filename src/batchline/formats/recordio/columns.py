@@ -1,7 +1,6 @@
 """The payloads and labels of a pack."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class Payloads(RangeBlobs):
         self.numbers = index.get("numbers")  # of each row's record, where some records are no rows
         self.expected = expected  # what no record may lack
 
-    def fetch(self, rows: Rows) -> list[Any]:
+    def fetch(self, rows: Rows) -> Sequence[Buffer]:
         self.check_headers(rows)
         blobs: list[Buffer] = list(super().fetch(rows))
         for slot in np.flatnonzero(self.skips[rows] != PAYLOAD).tolist():
@@ -40,7 +39,7 @@ class Payloads(RangeBlobs):
             )
         return blobs
 
-    def heads(self, rows: Rows, size: int) -> list[Any]:
+    def heads(self, rows: Rows, size: int) -> Sequence[Buffer]:
         return super().heads(rows, size) if (self.skips[rows] == PAYLOAD).all() else self.fetch(rows)
 
     def fixed_bytes(self) -> Column | None:

@@ -34,8 +34,6 @@ def write(ds: Dataset, out: Destination) -> dict[str, str]:
 
 def _roles(fields: Mapping[str, Field]) -> tuple[str | None, str | None]:
     """The payload's field and the label's: the one most like a label comes last."""
-    for name, field in fields.items():
-        sharding.check_single(TARGET, name, field)
     numbers = [name for name, field in fields.items() if field.kind in ("array", "class")]
     numbers.sort(key=lambda name: (fields[name].kind == "class", name == LABEL, -len(fields[name].shape)))
     for name in numbers:

@@ -92,7 +92,7 @@ class Payloads(RangeBlobs):
             raise bad_checksum(self.where(rows[is_bad.argmax()]))
         return views(buffer, starts + HEADER_BYTES, starts + sizes - FOOTER_BYTES)
 
-    def heads(self, rows: Rows, size: int) -> Sequence[memoryview]:  # type: ignore[override]
+    def heads(self, rows: Rows, size: int) -> Sequence[memoryview]:
         return self.fetch(rows)
 
 

@@ -34,7 +34,6 @@ def is_raw_pixels(field: Field) -> bool:
 
 
 def _encoder(name: str, field: Field) -> _Encoder:
-    sharding.check_single(TARGET, name, field)
     if field.kind not in ("array", "class"):
         return BYTES_LIST, sharding.row_bytes
     sharding.check_flat(TARGET, name, field)

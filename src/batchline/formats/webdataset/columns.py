@@ -45,7 +45,8 @@ class Members(Blobs):
     def heads(self, rows: Rows, size: int) -> Sequence[Buffer]:
         return self.fetch(rows) if self.is_packed else self._completed(rows, self.ranges.heads(rows, size))
 
-    def _completed(self, rows: Rows, blobs: list[Any]) -> list[Any]:
+    def _completed(self, rows: Rows, stored: Sequence[Buffer]) -> list[Buffer]:
+        blobs = list(stored)
         if self.is_packed:
             blobs = [self._unpacked(row, blob) if blob else blob for row, blob in zip(rows, blobs, strict=True)]
         for slot in np.flatnonzero(self.ranges.offsets[rows] == ABSENT).tolist():

@@ -28,8 +28,6 @@ _npy_header = functools.lru_cache(4096)(npy.encode_header)
 
 
 def write(ds: Dataset, out: Destination) -> dict[str, str]:
-    for name, field in ds.fields.items():
-        sharding.check_single("WebDataset", name, field)
     leads = _leads(ds.fields)
     used: dict[str, set[str]] = {name: set() for name in leads}
 
