@@ -30,6 +30,8 @@ def read_json_lines(text: str, name: str) -> Any:
 
 
 def _depth(text: str) -> int:
+    if text.count("{") == text.count("}\n{") + 1:  # the usual case, told quickly
+        return 1
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     is_quote = marks == ord('"')
