@@ -231,3 +231,13 @@ try: bl.open({str(unknown)!r})
 except bl.Error: print(sorted({{"numba", "pyarrow", "h5py", "PIL", "scipy", "soundfile"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ) == "[]\n"
+
+
+@pytest.mark.parametrize("name", ["data_batch_1 (1).bin", "data_batch_1 copy.bin", "data_batch_1(2).bin"])
+def test_a_second_download_counts_once(tmp_path, name):
+    records = np.random.default_rng(0).integers(0, 10, (2, 3, 3073), np.uint8)
+    records[0].tofile(tmp_path / "data_batch_1.bin")
+    records[0].tofile(tmp_path / name)
+    assert len(bl.open(tmp_path)) == 3
+    records[1].tofile(tmp_path / name)
+    assert len(bl.open(tmp_path)) == 6

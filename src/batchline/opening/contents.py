@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from batchline.core.errors import Error, listed
 from batchline.formats import description, folder
@@ -16,6 +16,7 @@ from batchline.opening.sources import Listing
 from batchline.storage.paths import Paths
 from batchline.storage.trees import Run, Tree
 
+COMPARED_BYTES = 1 << 20
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 
 
@@ -108,6 +109,7 @@ class Contents:
         for key, stored in zip(keys, files, strict=True):
             plainest[key] = min(plainest.get(key, stored.path), stored.path, key=len)
         kept = [stored for key, stored in zip(keys, files, strict=True) if plainest[key] == stored.path]
+        kept = [stored for stored in kept if not _is_copy(stored, plainest)]
         self.left_out["twins"] += len(files) - len(kept)
         return kept
 
@@ -203,3 +205,13 @@ class Contents:
             return explain(candidates[0])
         wanted = "dataset files, images or audio" if self.takes_media else f"{self.format} files"
         return Error(f"{self.listing.name} holds no {wanted}. Check the path{' and format=' if self.format else ''}.")
+
+
+def _is_copy(stored: Stored, paths: Mapping[tuple[Tree, str], str]) -> bool:
+    """Whether this is a second download, "x (1).bin", of the "x.bin" beside it."""
+    name = names.original(stored.path)
+    original = name != stored.path and not stored.is_named and paths.get((stored.tree, names.twin_key(name)))
+    if not original:
+        return False
+    one, other = stored.tree.file(stored.path), stored.tree.file(original)
+    return one.size == other.size and one.head(COMPARED_BYTES) == other.head(COMPARED_BYTES)

@@ -38,6 +38,11 @@ def natural(path: str) -> list[tuple[int, str]]:
     return [(len(digits := part.lstrip("0")), digits) if i % 2 else (0, part) for i, part in enumerate(parts)]
 
 
+def original(path: str) -> str:
+    """The path without the mark that a browser or a file manager gives a copy."""
+    return re.sub(r"(?: ?\(\d+\)| copy(?: \d+)?| - Copy)(?=(?:\.[^/ ]+)?$)", "", path)
+
+
 def twin_key(path: str) -> str:
     """The same for a compressed file and its unpacked copy, which archivers may rename or give a folder of its own."""
     folder, _, name = plain_name(path).replace(".idx", "-idx").rpartition("/")

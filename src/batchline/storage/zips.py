@@ -3,7 +3,7 @@
 import os
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from batchline.core.hashing import digest
 from batchline.core.rows import Rows
 from batchline.storage import cache
 from batchline.storage.archives import Archive, Members
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, Buffer
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.compression import CHUNK_BYTES, StreamError, Unpacked, check_room, inflate, write_unpacked
 from batchline.storage.files import File, Handle, Slice
@@ -153,7 +153,7 @@ class _AllUnpacked(CachedFile):
 class _CheckedMembers(Members):
     crcs: NDArray[np.uint32]
 
-    def fetch(self, rows: Rows) -> list[memoryview]:
+    def fetch(self, rows: Rows) -> Sequence[Buffer]:
         blobs = super().fetch(rows)
         for row, blob in zip(rows.tolist(), blobs, strict=True):
             if crc32(blob) != self.crcs[row]:
