@@ -23,6 +23,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pooch
+
 import batchline as bl
 from batchline.core.hashing import digest
 from batchline.opening import download
@@ -154,11 +156,8 @@ def kill(job: Job, times: int, folder: Path, rng: random.Random) -> Counter[str]
     longest = clean.seconds
     while counts["kills"] < times:
         reset()
-        moment = (
-            {"seconds": rng.uniform(0, longest)}
-            if counts["kills"] % 2
-            else {"operation": rng.randrange(clean.operations)}
-        )
+        moments = {"operation": rng.randrange(clean.operations)}, {"seconds": rng.uniform(0, longest)}
+        moment = moments[counts["kills"] % 2]
         if finished := in_child(job.run, folder, **moment):
             longest = finished.seconds
             continue
@@ -167,7 +166,7 @@ def kill(job: Job, times: int, folder: Path, rng: random.Random) -> Counter[str]
         counts["kills"] += 1
         if not (is_right and again == clean.result and final == after):
             counts["wrong"] += 1
-            print(f"  killed at {moment}: left {left}, and the next run gave {again!r}")
+            print(f"  killed at {moment}: left {left}, and the next run gave {again!r:.200}")
     return counts
 
 
@@ -196,6 +195,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.pop(download.MIRROR_VARIABLE, None)
+    pooch.get_logger().setLevel("WARNING")
     total: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch, serving(sources := Path(scratch, "sources")) as url:
         os.environ.update(BATCHLINE_CACHE=f"{scratch}/cache", no_proxy="127.0.0.1")

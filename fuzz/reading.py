@@ -1,10 +1,10 @@
 """What is done with each input. Every function here either returns or raises bl.Error, unless it has found a bug."""
 
-import math
 import shutil
 import tempfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,13 @@ from batchline.codecs.jpeg import Jpeg
 from batchline.codecs.jpeg_crop import decode_spliced
 from batchline.codecs.jpeg_index import blank_points
 from batchline.core.rows import fixed_keys
-from batchline.storage import cache
-from batchline.storage.scanning import Scanner
+from batchline.formats.parquet import ParquetShard
+from batchline.formats.tabular.parquet_pages import locate
+from batchline.formats.tfrecord import scanners
+from batchline.formats.tfrecord.examples import Names
+from batchline.storage import cache, tar
+from batchline.storage.files import DiskFile
+from fuzz import repairs
 from fuzz.seeds import Seed
 from tests.picture_files import ListedBlobs, by_pillow, column_of
 
@@ -55,13 +60,42 @@ def dataset(seed: Seed, data: bytes) -> list[Any] | None:
         shutil.rmtree(cache.root() / "entries", ignore_errors=True)
 
 
-def scanned_dataset(seed: Seed, data: bytes) -> list[Any] | None:
-    """Scanners give coverage when they are interpreted, and must give the same as kernels."""
-    Scanner.patience = 0
-    compiled = dataset(seed, data)
-    Scanner.patience = math.inf
-    assert dataset(seed, data) == compiled, "a scanner and its kernel disagree"
-    return compiled
+@contextmanager
+def _file(data: bytes) -> Iterator[DiskFile]:
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        yield DiskFile(file.name)
+
+
+def tar_headers(_: Seed, data: bytes) -> list[Any] | None:
+    with _file(data) as file, suppress(bl.Error):
+        names, offsets, sizes = tar.members(file)
+        assert ((offsets >= 0) & (sizes >= 0) & (offsets + sizes <= len(data))).all()
+        return [names, offsets.tolist(), sizes.tolist()]
+    return None
+
+
+def example(_: Seed, data: bytes) -> list[Any]:
+    """The scanners alone, on one Example."""
+    record = np.frombuffer(repairs.tfrecord(b"\xff" * 12 + data + bytes(4)), np.uint8)
+    names = Names([])
+    while (found := names.parse(record, ROW, ROW + len(record), strict=True))[1] is not None:
+        names = Names([*names.keys, found[1]])
+    [cells], [state] = found[0].cells, found[0].states
+    results = [state, cells.tolist()]
+    for key, cell in zip(names.keys, cells, strict=True) if state == scanners.GOOD else ():
+        numbers, counts = np.zeros(cell[scanners.COUNT], np.int64), np.zeros(cell[scanners.STEPS], np.int64)
+        scanners.extract(record, cell[None, scanners.START :].copy(), key[0], numbers, counts)
+        results += [numbers.tolist(), counts.tolist()]
+    return results
+
+
+def parquet_pages(_: Seed, data: bytes) -> Any:
+    """The Thrift and page headers alone, without pyarrow to refuse a file first."""
+    with _file(data) as file, (shard := ParquetShard(file)).decoding():
+        index = locate(file, shard.footer(), 0, has_levels=True)
+    assert index is None or ((index >= 0).all() and (index.sum(1) <= len(data)).all())
+    return index
 
 
 def layout(_: Seed, data: bytes) -> list[Any] | None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import batchline as bl
 from tests.containers import builders as build
@@ -139,14 +140,23 @@ def compression() -> Iterator[Seed]:
     yield Seed({"data.tgz": gzip.compress(_bytes(build.tar, FOLDER.items()))})
 
 
-def tfrecord() -> Iterator[Seed]:
+def _examples() -> tuple[list[bytes], ...]:
     ints, floats, strings = build.ints, build.floats, build.strings
     plain = [build.example(image=strings(png), label=ints(1), box=floats(1, 2)) for png in PNGS[:2]]
     ragged = [build.example(tokens=ints(*range(-1, n)), words=strings(*[b"ab"] * n)) for n in (2, 3)]
     steps = [build.example(n=ints(n)) + build.sequences(a=[ints(1, 2)] * n, b=[floats(1), floats()]) for n in (1, 2)]
-    for payloads in (plain, ragged, steps):
+    return plain, ragged, steps
+
+
+def examples() -> Iterator[Seed]:
+    return (Seed({"example": payloads[-1]}) for payloads in _examples())
+
+
+def tfrecord() -> Iterator[Seed]:
+    for payloads in _examples():
         yield Seed({"data.tfrecord": _bytes(build.tfrecord, payloads)})
-    yield Seed({"data.tfrecord": _bytes(build.tfrecord, [*plain, build.example(label=ints(2))])}, {"fill": {"box": []}})
+    gaps = [build.example(box=build.floats(1, 2)), build.example(label=build.ints(2))]
+    yield Seed({"data.tfrecord": _bytes(build.tfrecord, gaps)}, {"fill": {"box": [], "label": 0}})
 
 
 def recordio() -> Iterator[Seed]:
@@ -208,6 +218,14 @@ def _tables(name: str, *writers: str) -> Iterator[Seed]:
 
 def parquet() -> Iterator[Seed]:
     return _tables("data.parquet", "parquet", "parquet-plain", "parquet-v2")
+
+
+def parquet_pages() -> Iterator[Seed]:
+    table = pa.table({"blob": [bytes(600)] * 2})
+    for version in ("1.0", "2.0"):
+        options = {"data_page_version": version, "write_statistics": False, "store_schema": False, **table_makers.PLAIN}
+        pq.write_table(table, stream := io.BytesIO(), **options)
+        yield Seed({"data.parquet": stream.getvalue()})
 
 
 def arrow() -> Iterator[Seed]:

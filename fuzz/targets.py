@@ -1,8 +1,10 @@
 """One target for each parser."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from batchline.storage.scanning import Scanner
 from fuzz import reading, repairs, seeds
 from fuzz.seeds import Seed
 
@@ -13,6 +15,17 @@ class Target(NamedTuple):
     seeds: Callable[[], Iterable[Seed]]
     read: Callable[[Seed, bytes], object] = reading.dataset
     repair: Callable[[bytes], bytes] = bytes
+    has_scanners: bool = False
+
+    def run(self, seed: Seed, data: bytes) -> object:
+        """Scanners give coverage when they are interpreted, and must give the same as kernels."""
+        data = self.repair(data)
+        Scanner.patience = math.inf
+        result = self.read(seed, data)
+        if self.has_scanners:
+            Scanner.patience = 0
+            assert self.read(seed, data) == result, "a scanner and its kernel disagree"
+        return result
 
 
 TARGETS = {
@@ -22,16 +35,19 @@ TARGETS = {
     "npy": Target(seeds.npy),
     "npz": Target(seeds.npz),
     "layout": Target(lambda: [Seed({"layout": text}) for text in LAYOUTS], reading.layout),
-    "tar": Target(seeds.tar, reading.scanned_dataset, repairs.tar),
+    "tar": Target(seeds.tar, repair=repairs.tar, has_scanners=True),
+    "tar-headers": Target(seeds.tar, reading.tar_headers, repairs.tar, has_scanners=True),
     "zip": Target(seeds.zip_archive),
     "compression": Target(seeds.compression),
-    "tfrecord": Target(seeds.tfrecord, reading.scanned_dataset),
-    "example": Target(seeds.tfrecord, reading.scanned_dataset, repairs.tfrecord),
-    "recordio": Target(seeds.recordio, reading.scanned_dataset),
-    "webdataset": Target(seeds.webdataset, reading.scanned_dataset, repairs.tar),
+    "tfrecord": Target(seeds.tfrecord, has_scanners=True),
+    "example": Target(seeds.examples, reading.example, has_scanners=True),
+    "tfrecord-features": Target(seeds.tfrecord, repair=repairs.tfrecord, has_scanners=True),
+    "recordio": Target(seeds.recordio, has_scanners=True),
+    "webdataset": Target(seeds.webdataset, repair=repairs.tar, has_scanners=True),
     "csv": Target(seeds.csv),
     "jsonl": Target(seeds.jsonl),
     "parquet": Target(seeds.parquet),
+    "parquet-pages": Target(seeds.parquet_pages, reading.parquet_pages),
     "arrow": Target(seeds.arrow),
     "sidecar": Target(seeds.sidecar),
     "wav": Target(seeds.wav, reading.clip),

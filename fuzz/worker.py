@@ -5,7 +5,6 @@ An input is a byte that picks one of the target's seeds, and then the content of
 
 import gc
 import inspect
-import math
 import resource
 import sys
 import traceback
@@ -16,7 +15,6 @@ import atheris
 
 import batchline as bl
 from batchline.codecs import png_kernel  # noqa: F401 - PNG is decoded by a kernel only once Numba is loaded
-from batchline.storage.scanning import Scanner
 from fuzz.targets import TARGETS
 
 PARSING_PACKAGES = ("batchline.codecs.", "batchline.formats.", "batchline.opening.", "batchline.storage.")
@@ -43,17 +41,20 @@ def record(error: Exception, data: bytes, folder: Path) -> None:
 def main(name: str, folder: str, *arguments: str) -> None:
     target, corpus, findings = TARGETS[name], Path(folder, "corpus"), Path(folder, "findings")
     seeds = list(target.seeds())
+    # An input can turn into another container, and then needs that one's kernels.
+    containers = [other for other in TARGETS.values() if other.has_scanners]
+    for warming in containers if target.has_scanners else [target]:
+        for seed in warming.seeds():
+            warming.run(seed, seed.content)
     for number, seed in enumerate(seeds):
-        target.read(seed, seed.content)
         (corpus / f"seed-{number}").write_bytes(bytes([number]) + seed.content)
     instrument()
-    Scanner.patience = math.inf  # so that no further one becomes a kernel
     warnings.simplefilter("error", RuntimeWarning)  # NumPy's word for an overflow
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
 
     def run(data: bytes) -> None:
         try:
-            target.read(seeds[sum(data[:1]) % len(seeds)], target.repair(data[1:]))
+            target.run(seeds[sum(data[:1]) % len(seeds)], data[1:])
         except bl.Error:
             pass
         except Exception as error:
