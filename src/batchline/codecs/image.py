@@ -45,6 +45,8 @@ def is_image(head: Buffer) -> bool:
 
 
 class EncodedImages(Encoded):
+    frees_gil = True
+
     def __init__(self, blobs: Blobs, mode: str = "rgb") -> None:
         super().__init__(blobs)
         if mode not in MODES:

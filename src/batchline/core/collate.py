@@ -1,6 +1,5 @@
 """From single values to one array."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,8 @@ from batchline.core import buffers
 from batchline.core.errors import Error
 from batchline.core.field import Field, Padding
 from batchline.core.rows import Rows, Values
+
+SHORT_ROW_ITEMS = 256  # up to which one masked copy beats a copy for each row
 
 
 class MisfitError(Error):
@@ -41,16 +42,22 @@ def stack(values: Values, field: Field) -> NDArray[Any]:
         return np.array(values, object)
     if not values:
         return np.empty((0, *(size or 0 for size in field.shape)), field.dtype)
-    _check_alike(values, field, first_axis=0)
-    return np.stack(values, out=buffers.empty((len(values), *np.shape(values[0])), values[0].dtype))
+    check_alike(values, values[0], field, first_axis=0)
+    batch = buffers.empty((len(values), *values[0].shape), values[0].dtype)
+    batch[...] = values
+    return batch
 
 
 def pad(values: Values, field: Field, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """One array for values whose first axis varies, and their lengths. Converts to the field's dtype."""
-    _check_alike(values, field, first_axis=1)
+    first = values[0] if len(values) else np.empty([size or 0 for size in field.shape])
+    check_alike(values, first, field, first_axis=1)
     lengths = np.fromiter(map(len, values), np.int64, len(values))
-    rest = values[0].shape[1:] if len(values) else [size or 0 for size in field.shape[1:]]
-    batch = buffers.empty((len(values), padded_length(lengths, padding), *rest), field.dtype)
+    batch = buffers.empty((len(values), padded_length(lengths, padding), *first.shape[1:]), field.dtype)
+    if 0 < batch.size <= SHORT_ROW_ITEMS * len(batch):
+        batch[...] = padding.value
+        batch[np.arange(batch.shape[1]) < lengths[:, None]] = np.concatenate(values)
+        return batch, lengths
     for row, value in zip(batch, values, strict=True):
         row[: len(value)] = value
         row[len(value) :] = padding.value
@@ -69,14 +76,16 @@ def padded_length(lengths: NDArray[np.int64], padding: Padding) -> int:
     return longest if padding.length is None else padding.length
 
 
-def _check_alike(values: Sequence[Any] | NDArray[Any], field: Field, first_axis: int) -> None:
-    for slot, value in enumerate(values):
-        if value.shape[first_axis:] != values[0].shape[first_axis:]:
+def check_alike(values: Values, first: NDArray[Any], field: Field, first_axis: int) -> None:
+    """Raise unless every value has the dtype of `first`, and its shape from `first_axis` on."""
+    shape, dtype = first.shape[first_axis:], first.dtype
+    for slot, value in enumerate(values[:1] if isinstance(values, np.ndarray) else values):
+        if value.shape[first_axis:] != shape:
             raise MisfitError(
-                f"the shape {value.shape} cannot be stacked with {values[0].shape}. {_remedy(field, first_axis)}", slot
+                f"the shape {value.shape} cannot be stacked with {first.shape}. {_remedy(field, first_axis)}", slot
             )
-        if value.dtype != values[0].dtype:
-            raise MisfitError(f"{value.dtype} cannot be stacked with {values[0].dtype}. Decode them alike.", slot)
+        if value.dtype != dtype:
+            raise MisfitError(f"{value.dtype} cannot be stacked with {dtype}. Decode them alike.", slot)
 
 
 def _remedy(field: Field, first_axis: int) -> str:

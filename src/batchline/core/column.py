@@ -12,6 +12,7 @@ from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field, Padding
 from batchline.core.hashing import digest
 from batchline.core.rows import Keys, Rows, Values, checked_row, checked_rows, fixed_keys
+from batchline.core.scan import scan
 
 FINGERPRINT_ROWS = 32
 SCAN_ROWS = 256
@@ -45,6 +46,8 @@ class Column(ABC):
     needs_whole_batches = False  # whether a row's value depends on the rest of its batch
     is_lookup = False  # whether it adds no more than a few array operations to reading its inputs
     reads_other_fields = False  # whether even a small value costs the memory of a whole sample
+    frees_gil = False  # whether it spends most of its time in a decoder or a kernel
+    calls_user = False  # whether it runs code of the user's
     origin: tuple[Callable[..., "Column"], tuple[Any, ...]] | None = None  # if set, pickles as this call
 
     @abstractmethod
@@ -131,23 +134,48 @@ class Column(ABC):
         return self.read(rows, fixed_keys(len(rows)))
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self), SCAN_ROWS):
-            yield from self[start : start + SCAN_ROWS]
+        runs = (slice(start, start + SCAN_ROWS) for start in range(0, len(self), SCAN_ROWS))
+        for values in scan(self, self.__getitem__) if suit_threads(self) else map(self.__getitem__, runs):
+            yield from values
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise Error("A column is read from its source, so it cannot become an array without a copy.")
+        if suit_threads(self) and self.field.is_numeric and len(self) > 1:
+            return np.asarray(self._stacked_on_threads(), dtype)
         values = list(self) if any(column.reads_other_fields for column in self.walk()) else self[:]
         try:
             return np.asarray(collate.stack(values, self.field), dtype)
         except collate.MisfitError as error:
             raise Error(f"Row {error.slot}: {error}") from None
 
+    def _stacked_on_threads(self) -> NDArray[Any]:
+        first = self[0]
+        whole = np.empty((len(self), *first.shape), first.dtype)
+
+        def fill(rows: Rows) -> None:
+            values = self.read(rows, fixed_keys(len(rows)))
+            try:
+                collate.check_alike(values, first, self.field, first_axis=0)
+            except collate.MisfitError as error:
+                raise Error(f"Row {rows[error.slot]}: {error}") from None
+            whole[rows[0] : rows[-1] + 1] = values
+
+        for _ in scan(self, fill, description="reading"):
+            pass
+        return whole
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return self.origin or super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"Column({len(self):,} rows of {self.field})"
+
+
+def suit_threads(*columns: Column) -> bool:
+    """Whether to read them on all cores even outside a Loader."""
+    parts = [part for column in columns for part in column.walk()]
+    return any(part.frees_gil for part in parts) and not any(part.calls_user for part in parts)
 
 
 def merge_pieces(pieces: list[Piece], field: Field, read: Callable[[Piece], Values]) -> Values:

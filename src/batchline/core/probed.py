@@ -2,21 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import buffers
-from batchline.core.collate import MisfitError
+from batchline.core.collate import MisfitError, pad
 from batchline.core.column import Column
 from batchline.core.errors import Error
-from batchline.core.field import BYTES, TEXT, Field, array_field
+from batchline.core.field import BYTES, TEXT, Field, Padding, array_field
 from batchline.core.rows import Keys, Rows, Values
 
 
 class Probed(Column):
     """Holds every row to the field that the examples showed, so that nothing is cut or rounded to fit."""
+
+    calls_user = True
 
     @abstractmethod
     def values(self, rows: Rows, keys: Keys) -> Sequence[Any] | NDArray[Any]:
@@ -28,30 +31,32 @@ class Probed(Column):
         if isinstance(values, np.ndarray) and values.dtype == field.dtype and values.shape[1:] == field.shape:
             return values.copy() if field.is_numeric else values.tolist()
         if not field.is_numeric:
-            return [_as_string(value, field, slot) for slot, value in enumerate(values)]
-        arrays = [_as_array(value, field, slot) for slot, value in enumerate(values)]
+            return _as_strings(values, field)
+        arrays = _as_arrays(values, field)
         if not field.is_dense:
             return [array.copy() for array in arrays]
         batch = buffers.empty((len(arrays), *field.shape), field.dtype)
-        for slot, array in enumerate(arrays):
-            batch[slot] = array
+        if arrays:
+            batch[...] = arrays
         return batch
+
+    def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        return pad(_as_arrays(self.values(rows, keys) if len(rows) else [], self.field), self.field, padding)
 
 
 def field_of(examples: Sequence[Any]) -> Field:
     """The field that holds all of `examples`."""
     if isinstance(examples[0], str | bytes):
         field = TEXT if isinstance(examples[0], str) else BYTES
-        for slot, example in enumerate(examples):
-            _as_string(example, field, slot)
+        _as_strings(examples, field)
         return field
-    arrays = [_numeric(example, slot) for slot, example in enumerate(examples)]
-    if len({array.ndim for array in arrays}) > 1:
-        raise Error(f"the rows have different numbers of axes: {sorted({array.ndim for array in arrays})}.")
-    axes = zip(*{array.shape for array in arrays}, strict=True)
+    forms = {((array := _numeric(example, slot)).shape, array.dtype) for slot, example in enumerate(examples)}
+    if len(ranks := {len(sizes) for sizes, _ in forms}) > 1:
+        raise Error(f"the rows have different numbers of axes: {sorted(ranks)}.")
+    axes = zip(*(sizes for sizes, _ in forms), strict=True)
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
     # An empty list says nothing about the type of the others.
-    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    dtypes = {dtype for sizes, dtype in forms if 0 not in sizes} or {np.asarray(examples[0]).dtype}
     return array_field(np.result_type(*dtypes).newbyteorder("="), shape)
 
 
@@ -65,11 +70,23 @@ def _numeric(value: Any, slot: int) -> NDArray[Any]:
     return array
 
 
-def _as_string(value: Any, field: Field, slot: int) -> str | bytes:
-    wanted = str if field.kind == "text" else bytes
-    if not isinstance(value, wanted):
-        raise MisfitError(f"the first row gave {field.kind}, and this one gives {value!r:.80}.", slot)
-    return wanted(value)  # type: ignore[arg-type]
+def _as_strings(values: Sequence[Any] | NDArray[Any], field: Field) -> list[Any]:
+    wanted: type = str if field.kind == "text" else bytes
+    if set(map(type, values)) <= {wanted}:
+        return list(values)
+    for slot, value in enumerate(values):
+        if not isinstance(value, wanted):
+            raise MisfitError(f"the first row gave {field.kind}, and this one gives {value!r:.80}.", slot)
+    return list(map(wanted, values))
+
+
+def _as_arrays(values: Sequence[Any] | NDArray[Any], field: Field) -> list[NDArray[Any]]:
+    form = attrgetter("dtype", "shape" if field.is_dense else "ndim")
+    wanted = field.dtype, field.shape if field.is_dense else len(field.shape)
+    return [
+        value if type(value) is np.ndarray and form(value) == wanted else _as_array(value, field, slot)
+        for slot, value in enumerate(values)
+    ]
 
 
 def _as_array(value: Any, field: Field, slot: int) -> NDArray[Any]:

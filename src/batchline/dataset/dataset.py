@@ -1,6 +1,7 @@
 """The Dataset: an immutable table of named columns, read lazily."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.typing import NDArray
 
 from batchline.core import scope
 from batchline.core.collate import MisfitError
-from batchline.core.column import Column
+from batchline.core.column import Column, suit_threads
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.field import TEXT, Field
 from batchline.core.hashing import digest
 from batchline.core.memory import RowNumbers
 from batchline.core.rows import Keys, Rows, Values, checked_row, checked_rows, fixed_keys
+from batchline.core.scan import scan
 from batchline.core.text import printable
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.sources import as_column
@@ -80,14 +82,23 @@ class Dataset:
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         """Several samples in one read, which PyTorch's DataLoader prefers."""
         rows = checked_rows(list(indices), self._count)
-        batch = self.read(rows, fixed_keys(len(rows)))
-        return [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+        return list(_samples(self.read(rows, fixed_keys(len(rows)))))
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self.columns
 
     def __iter__(self) -> Iterator[Sample]:
-        return (self[row] for row in range(self._count))
+        columns = self.columns.values()
+        if any(part.needs_whole_batches for column in columns for part in column.walk()):
+            return map(self.__getitem__, range(self._count))
+
+        def samples(rows: Rows) -> Iterator[Sample]:
+            try:
+                return _samples(self.read(rows, fixed_keys(len(rows))))
+            except Exception:  # raised again at its own row, unless the rows only failed to share a batch
+                return (self[row] for row in rows)
+
+        return (sample for run in scan(self, samples, threaded=suit_threads(*columns)) for sample in run)
 
     def read(self, rows: Rows, keys: Keys) -> dict[str, Values]:
         """Every column's `read`."""
@@ -193,6 +204,12 @@ class Dataset:
         from batchline.report.notebook import dataset_html
 
         return dataset_html(self)
+
+
+def _samples(batch: Mapping[str, Values]) -> Iterator[Sample]:
+    """Rows are copied, or keeping a few would keep their whole batches."""
+    fields = (map(np.ndarray.copy, values) if getattr(values, "ndim", 1) > 1 else values for values in batch.values())
+    return map(dict, map(partial(zip, batch), zip(*fields, strict=True)))
 
 
 class _NumberIds(Column):

@@ -7,11 +7,11 @@ from typing import Any, BinaryIO, cast
 
 from batchline.core.errors import Error
 from batchline.core.rows import Values, fixed_keys
+from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import MediaFiles, as_storable
 from batchline.formats import registry
 from batchline.formats.description import Description, Entry
-from batchline.loader.scan import scan
 
 CONTAINERS = ("idx", "npz", "tfrecord", "recordio", "webdataset", "parquet")
 

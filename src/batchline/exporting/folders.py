@@ -13,11 +13,11 @@ from batchline.core.errors import Error
 from batchline.core.field import Field
 from batchline.core.roles import main_field
 from batchline.core.rows import Rows, Values, fixed_keys
+from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import KINDS, MediaFiles, check_exact, fits_a_file
 from batchline.exporting.names import METADATA, folder_names
 from batchline.formats.description import Description, Entry
-from batchline.loader.scan import scan
 
 DIGITS = 5
 _as_json = json.JSONEncoder(ensure_ascii=False).encode

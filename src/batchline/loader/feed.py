@@ -7,8 +7,8 @@ from contextlib import closing
 from time import perf_counter
 from typing import Any
 
+from batchline.core.prefetch import Prefetcher
 from batchline.loader.batches import Made
-from batchline.loader.prefetch import Prefetcher
 
 TASK_SECONDS = 0.002  # several times the cost of a hand-off
 TASK_BYTES = 3 << 20  # so that the tasks in flight stay in the processor's cache

@@ -7,9 +7,9 @@ import numpy as np
 
 from batchline.core.errors import Error
 from batchline.core.rows import Rows, Values, fixed_keys
+from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import read_readable
-from batchline.loader.scan import scan
 from batchline.report.clips import with_clips
 
 

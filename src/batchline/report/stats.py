@@ -14,10 +14,10 @@ from batchline.core.errors import RecordError
 from batchline.core.field import Field
 from batchline.core.roles import class_name
 from batchline.core.rows import Rows, Values, fixed_keys
+from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.loader.recovery import read_readable
-from batchline.loader.scan import scan
 from batchline.report.clips import with_clips
 from batchline.report.duplicates import UNREAD, Hashes, compared_fields, find_duplicates, row_hashes
 from batchline.report.moments import Moments, moments_of

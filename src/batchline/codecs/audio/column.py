@@ -39,6 +39,7 @@ class EncodedAudio(Encoded, ClipColumn):
     def __init__(self, blobs: Blobs) -> None:
         super().__init__(blobs)
         self.field = self._probe()
+        self.frees_gil = self.field.rate is not None  # mixed rates must meet in one read, to be refused
         self._all_headers: Headers | None = None
 
     def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:

@@ -73,6 +73,8 @@ def fuse(column: Column, field: Field, op: Op, salt: int, **steps: Any) -> Colum
 
 
 class ImagePass(Column):
+    frees_gil = True
+
     def __init__(self, column: Column, recipe: Recipe, field: Field) -> None:
         self.inputs, self.recipe, self.field = (column,), recipe, field
         self.draws = sum(op.is_random for op, _ in recipe.moves)
