@@ -1,7 +1,6 @@
 """PNG files. Plain 8-bit ones skip Pillow, whose cost for each file outweighs a small picture's decoding."""
 
 import struct
-import sys
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -10,6 +9,7 @@ import numpy as np
 
 from batchline.codecs.image_pillow import PillowPicture, converted
 from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.core.patience import kernel_pays
 from batchline.storage.blobs import Buffer
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -17,6 +17,7 @@ COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by number of channels
 CHANNELS = {colour_type: channels for channels, colour_type in COLOUR_TYPES.items()}
 NO_FILTER, SUB, UP, AVERAGE, PAETH = range(5)
 FILTER_BYTES = 1 << 16  # at a time, so that NumPy's temporaries stay in the processor's cache
+PILLOW_FILE_SECONDS, PILLOW_PIXEL_SECONDS = 40e-6, 10e-9  # more than the kernel takes
 
 _NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
 _CHUNK = struct.Struct(">I4s")  # length, name
@@ -40,8 +41,8 @@ class Png:
         self.size = self.orientation.upright_size(self.stored_size)
 
     def decode(self, mode: str) -> Pixels:
-        # Importing Numba only for this would cost more than it saves on a few files.
-        if self.channels and "numba" in sys.modules and (pixels := self._decode_plain(self.channels)) is not None:
+        saving = PILLOW_FILE_SECONDS + PILLOW_PIXEL_SECONDS * self.size[0] * self.size[1]
+        if self.channels and kernel_pays(saving) and (pixels := self._decode_plain(self.channels)) is not None:
             return self.orientation.upright(converted(pixels, mode))
         data = b"".join([SIGNATURE, *(chunk for name in _NEEDED_CHUNKS for chunk in self.chunks.get(name, ()))])
         return PillowPicture(data, ".png", self.orientation).decode(mode)

@@ -10,6 +10,7 @@ import numpy as np
 from batchline.core import buffers
 from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
+from batchline.core.patience import kernel_pays
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer, Packed
@@ -17,6 +18,7 @@ from batchline.storage.files import version
 from batchline.storage.paths import Paths
 
 FEW_FILES = 4
+PYTHON_FILE_SECONDS = 8e-6  # more than the kernel takes
 WHOLE = sys.maxsize
 LARGEST_BUFFER_BYTES = 1 << 26
 OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC  # opening a pipe must not wait
@@ -39,7 +41,7 @@ class LooseFiles(Blobs):
     def heads(self, rows: Rows, size: int) -> list[Buffer]:
         with stage("read"):
             blobs: list[Buffer] = []
-            while len(rows) - len(blobs) >= FEW_FILES and "numba" in sys.modules:
+            while len(rows) - len(blobs) >= FEW_FILES and kernel_pays(len(rows) * PYTHON_FILE_SECONDS):
                 many = self._read_many(rows[len(blobs) :], size)
                 if len(many) == len(rows):
                     return many
