@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core import collate
 from batchline.core.column import Column, Located
 from batchline.core.errors import RecordError
-from batchline.core.field import TEXT, array_field, class_field
+from batchline.core.field import TEXT, Padding, array_field, class_field
 from batchline.core.hashing import digest
 from batchline.core.memory import ArrayColumn
 from batchline.core.rows import Keys, Rows, Values
@@ -17,6 +18,7 @@ from batchline.formats.payloads import rows_at
 from batchline.formats.tabular.shards import MISSHAPEN, Index, Leaf
 from batchline.formats.tabular.stores import InMemory, OnDisk, Table
 from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.ranges import Fetched
 
 NO_LABEL = -1  # as Hugging Face marks it
 
@@ -96,6 +98,20 @@ class Arrays(Column):
         ]
         return np.stack(arrays) if field.is_dense else arrays
 
+    def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        field, entries = self.field, self.store.entries(rows)
+        if None in field.shape[1:] or not len(rows) or entries[:, 1].min() < 0:
+            return super().read_padded(rows, keys, padding)
+        lengths = self._shapes(entries)[:, 0]
+        width = collate.padded_length(lengths, padding)
+        size = width * math.prod(field.shape[1:]) * field.dtype.itemsize  # type: ignore[arg-type]
+        buffer, starts = self.store.read(rows, entries)
+        # Each row is copied with whatever follows it, which the padding then covers.
+        flat = rows_at(np.concatenate([buffer, np.zeros(size, np.uint8)]), starts, size)
+        batch = flat.view(field.dtype).reshape(len(rows), width, *field.shape[1:])
+        batch[np.arange(width) >= lengths[:, None]] = padding.value
+        return batch, lengths.copy()
+
     def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
         entries = self.store.entries(rows)
         return np.where(entries[:, 1] < 0, 0 if self.fill is None else len(self.fill), self._shapes(entries)[:, 0])
@@ -129,12 +145,21 @@ class Cells(Blobs):
         np.minimum(entries[:, 1], size, out=entries[:, 1])
         return self._slices(rows, entries)
 
+    def texts(self, rows: Rows) -> list[str]:
+        entries = self.store.entries(rows)
+        buffer, starts = self._read(rows, entries)
+        data, fill = buffer.tobytes(), self.fill or b""
+        if data.isascii():  # a byte is a character, so one decoding serves all the rows
+            return _cut(data.decode(), starts, entries[:, 1], fill.decode(errors="surrogateescape"))
+        return [cell.decode("utf-8", "surrogateescape") for cell in _cut(data, starts, entries[:, 1], fill)]
+
     def _slices(self, rows: Rows, entries: Index) -> Sequence[Buffer]:
+        buffer, starts = self._read(rows, entries)
+        return _cut(buffer.data, starts, entries[:, 1], self.fill)
+
+    def _read(self, rows: Rows, entries: Index) -> Fetched:
         _refuse_faults(self.store, rows, entries[:, 1], self.fill)
-        buffer, starts = self.store.read(rows, entries)
-        view, fill = buffer.data, self.fill or b""
-        spans = zip(starts.tolist(), entries[:, 1].tolist(), strict=True)
-        return [fill if size < 0 else view[start : start + size] for start, size in spans]
+        return self.store.read(rows, entries)
 
     def is_missing(self, rows: Rows) -> NDArray[np.bool_]:
         missing: NDArray[np.bool_] = self.store.entries(rows)[:, 1] < 0
@@ -158,7 +183,7 @@ class Strings(Column):
         return len(self.cells)
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
-        return [str(cell, "utf-8", "surrogateescape") for cell in self.cells.fetch(rows)]
+        return self.cells.texts(rows)
 
 
 class WithStrays(Column):
@@ -177,6 +202,13 @@ class WithStrays(Column):
                 f"Mend or empty that cell or, to read the column as typed, pass text=[{self.name!r}]."
             )
         return self.numbers.read(rows, keys)
+
+
+def _cut(data: Any, starts: Rows, sizes: Rows, fill: object) -> list[Any]:
+    return [
+        data[start:end] if start <= end else fill
+        for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
+    ]
 
 
 def _refuse_faults(store: InMemory | OnDisk, rows: Rows, sizes: NDArray[Any], fill: object) -> None:
