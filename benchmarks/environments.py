@@ -18,7 +18,12 @@ REQUIREMENTS = {
     "mx": ["mxnet==1.9.1", "numpy==1.23.5"],
 }
 # Keeps the peers from looking for cloud hosts, and TensorFlow from logging its start.
-VARIABLES = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "2"}
+VARIABLES = {
+    "PYTHONDONTWRITEBYTECODE": "",  # or a checkout would compile its modules at every launch, unlike an installed peer
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
 
 
 def python_of(work: Path, name: str, *more: str) -> Path:
