@@ -1,5 +1,7 @@
 """From single values to one array."""
 
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,11 @@ def scatter(batch: Values, slots: Rows, values: Values) -> None:
     else:
         for slot, value in zip(slots.tolist(), values, strict=True):
             batch[slot] = value
+
+
+def samples(batch: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    """A dict for each row."""
+    return map(dict, map(partial(zip, batch), zip(*batch.values(), strict=True)))
 
 
 def stack(values: Values, field: Field) -> NDArray[Any]:

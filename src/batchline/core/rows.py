@@ -17,6 +17,16 @@ def fixed_keys(count: int) -> Keys:
     return np.zeros(count, np.uint64)
 
 
+def are_consecutive(rows: Rows) -> bool:
+    return bool(rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all())
+
+
+def stable_order(codes: Rows) -> Rows:
+    """`np.argsort(codes, kind="stable")` for small whole numbers, by a plain sort, which is several times faster."""
+    bits = len(codes).bit_length()
+    return np.sort(codes << bits | np.arange(len(codes))) & (1 << bits) - 1
+
+
 def checked_row(index: int | np.integer[Any], count: int) -> Rows:
     if isinstance(index, bool):
         raise Error(f"{index} is not a row number. To filter rows, compare an array: ds[np.asarray(ds['label']) == 3].")

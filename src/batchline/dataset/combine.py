@@ -1,5 +1,6 @@
 """Several datasets as one: end to end, side by side, or paired by a key."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -11,11 +12,13 @@ from batchline.core.column import SCAN_ROWS, Column
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.field import Field
 from batchline.core.hashing import digest, row_seeds, seed_of
-from batchline.core.rows import Keys, Rows, Values, fixed_keys
+from batchline.core.rows import Keys, Rows, Values, fixed_keys, stable_order
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.views import Concat, Take, View
 
 How = Literal["exact", "inner"]
+
+KEY_ROWS = 1 << 16  # read at a time
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -75,6 +78,8 @@ def _merged_classes(lists: list[list[str]]) -> list[str]:
 
 
 class _Renumbered(Column):
+    is_lookup = True
+
     def __init__(self, column: Column, classes: list[str]) -> None:
         self.inputs, self.field = (column,), column.field.replace(classes=classes)
         numbers = {name: number for number, name in enumerate(classes)}
@@ -98,7 +103,7 @@ def join(a: Dataset, b: Dataset, on: str | None = None, *, how: How = "exact") -
             rows = np.flatnonzero(keys == keys[repeated[0]])
             raise Error(
                 f"Rows {rows[0]} and {rows[1]} of the {side} dataset share the {match.what} "
-                f"{match.names[keys[rows[0]]]!r}, and bl.join matches one to one. To draw among them, use bl.pair."
+                f"{match.names(keys[rows])[0]!r}, and bl.join matches one to one. To draw among them, use bl.pair."
             )
     partners = match.first_with_key(match.keys)
     return match.combined({name: Take(b[name], partners) for name in match.added_fields()})
@@ -124,18 +129,27 @@ class _Match:
         self.a, self.b, self.on, self.what = a, b, on, on or "id"
         left, right = (a.ids, b.ids) if on is None else (a[on], b[on])
         self._check_comparable(left, right)
-        numbers: dict[Any, int] = {}
-        self.left, self.right = _numbered(left, numbers), _numbered(right, numbers)
-        self.names = list(numbers)
-        self.counts = np.bincount(self.right, minlength=len(numbers))
+        self.numbers: dict[Any, int] = {}  # where each key first occurs, counting on from the left side to the right
+        self.left, self.right = self._numbered(left, 0), self._numbered(right, len(left))
+        self.counts = np.bincount(self.right, minlength=len(left))
         self.starts = self.counts.cumsum() - self.counts
-        self.right_by_key = np.argsort(self.right, kind="stable")
+        self.right_by_key = stable_order(self.right)
         matched = self.counts[self.left] > 0
         if how == "exact":
             self._refuse_unmatched("first", self.left, matched)
-            self._refuse_unmatched("second", self.right, np.isin(self.right, self.left))
+            self._refuse_unmatched("second", self.right, self.right < len(left))
         self.kept = a if matched.all() else a[matched]
         self.keys = self.left[matched]
+
+    def _numbered(self, column: Column, first: int) -> Rows:
+        runs = (_named(column, slice(start, start + KEY_ROWS)) for start in range(0, len(column), KEY_ROWS))
+        numbers = map(self.numbers.setdefault, itertools.chain.from_iterable(runs), itertools.count(first))
+        return np.fromiter(numbers, np.int64, len(column))
+
+    def names(self, keys: Rows) -> list[Any]:
+        """The distinct values behind numbered keys."""
+        by_number = {number: value for value, number in self.numbers.items()}
+        return [by_number[key] for key in dict.fromkeys(keys.tolist())]
 
     def _check_comparable(self, left: Column, right: Column) -> None:
         if any(column.field.shape or column.is_random for column in (left, right)):
@@ -153,7 +167,7 @@ class _Match:
 
     def _refuse_unmatched(self, side: str, keys: Rows, matched: NDArray[np.bool_]) -> None:
         if len(rows := np.flatnonzero(~matched)):
-            names = listed([self.names[key] for key in dict.fromkeys(keys[rows].tolist())], most=5)
+            names = listed(self.names(keys[rows]), most=5)
             raise Error(
                 f"Row {rows[0]} of the {side} dataset has no match in the other ({len(rows):,} rows in all, with the "
                 f'{self.what} {names}). Add what is missing, or pass how="inner" to leave such rows out.'
@@ -188,19 +202,16 @@ def _named(column: Column, rows: slice) -> list[Any]:
     values = column[rows]
     values = values.tolist() if isinstance(values, np.ndarray) and values.ndim == 1 else list(values)
     names = dict(enumerate(column.field.classes or ()))
-    return [names.get(value, value) for value in values] if names else values
-
-
-def _numbered(column: Column, numbers: dict[Any, int]) -> Rows:
-    step = 1 << 16
-    values = (value for start in range(0, len(column), step) for value in _named(column, slice(start, start + step)))
-    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64, len(column))
+    return list(map(names.get, values, values)) if names else values
 
 
 def _first_difference(one: Column, other: Column) -> int | None:
     for start in range(0, len(one), SCAN_ROWS):
         rows = slice(start, start + SCAN_ROWS)
-        for row, (x, y) in enumerate(zip(_named(one, rows), _named(other, rows), strict=True), start):
+        left, right = _named(one, rows), _named(other, rows)
+        if not (one.field.shape or other.field.shape) and left == right:
+            continue
+        for row, (x, y) in enumerate(zip(left, right, strict=True), start):
             if not _same(x, y):
                 return row
     return None

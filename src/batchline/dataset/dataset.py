@@ -1,13 +1,12 @@
 """The Dataset: an immutable table of named columns, read lazily."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core import scope
+from batchline.core import collate, scope
 from batchline.core.collate import MisfitError
 from batchline.core.column import Column, suit_threads
 from batchline.core.errors import Error, listed, unknown_name
@@ -208,8 +207,8 @@ class Dataset:
 
 def _samples(batch: Mapping[str, Values]) -> Iterator[Sample]:
     """Rows are copied, or keeping a few would keep their whole batches."""
-    fields = (map(np.ndarray.copy, values) if getattr(values, "ndim", 1) > 1 else values for values in batch.values())
-    return map(dict, map(partial(zip, batch), zip(*fields, strict=True)))
+    copies = {name: map(np.ndarray.copy, rows) for name, rows in batch.items() if getattr(rows, "ndim", 1) > 1}
+    return collate.samples({**batch, **copies})
 
 
 class _NumberIds(Column):

@@ -16,7 +16,7 @@ from batchline.core.field import TEXT, Field, array_field, class_field
 from batchline.core.hashing import digest
 from batchline.core.memory import ArrayColumn
 from batchline.core.probed import Probed, field_of
-from batchline.core.rows import Keys, Rows
+from batchline.core.rows import Keys, Rows, are_consecutive
 from batchline.core.scope import stage
 
 PROBES = 4
@@ -88,6 +88,11 @@ class Items(Probed):
         with _reading, stage("read"):
             return [self.source[row] for row in rows.tolist()]
 
+    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        if isinstance(self.source, list | tuple):  # every row has been seen to fit the field
+            return np.fromiter(map(len, self.values(rows, keys)), np.int64, len(rows))
+        return super().lengths(rows, keys)
+
     def fingerprint(self) -> str:
         return self.digest
 
@@ -109,8 +114,9 @@ class StoredArray(Probed):
         return len(self.source)
 
     def values(self, rows: Rows, keys: Keys) -> NDArray[Any]:
-        distinct, order = np.unique(rows, return_inverse=True)
-        is_run = distinct[-1] - distinct[0] + 1 == len(distinct)
         with stage("read"):
-            values: NDArray[Any] = np.asarray(self.source[slice(distinct[0], distinct[-1] + 1) if is_run else distinct])
-        return values[order]
+            if are_consecutive(rows):
+                return np.asarray(self.source[int(rows[0]) : int(rows[-1]) + 1])
+            distinct, order = np.unique(rows, return_inverse=True)
+            values = self.values(distinct, keys) if are_consecutive(distinct) else np.asarray(self.source[distinct])
+        return values.take(order, 0)

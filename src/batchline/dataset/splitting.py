@@ -10,7 +10,7 @@ import numpy as np
 from batchline.core.column import Column
 from batchline.core.errors import Error, whole_number
 from batchline.core.hashing import noise, seed_of, to_unit
-from batchline.core.rows import Rows
+from batchline.core.rows import Rows, stable_order
 from batchline.dataset.views import View
 
 
@@ -20,13 +20,13 @@ def split_rows(count: int, shares: Mapping[str, float], seed: int, strata: Any, 
     salt = seed_of("split", whole_number("seed", seed))
     group_of_row = np.arange(count) if groups is None else _codes("group", groups, count)
     sizes = np.bincount(group_of_row)
-    line = np.argsort(noise(len(sizes), salt), kind="stable")
+    line = np.argsort(noise(len(sizes), salt))
     if strata is not None:
         stratum_of_group = np.empty(len(sizes), np.int64)
         stratum_of_group[group_of_row] = _codes("stratify", strata, count)
         line = line[_interleave(stratum_of_group[line], salt + 1)]
 
-    cuts = np.searchsorted(sizes[line].cumsum() - sizes[line] / 2, ends, "right")
+    cuts = np.searchsorted((lined := sizes[line]).cumsum() - lined / 2, ends, "right")
     counts = np.diff(cuts, prepend=0)
     for part in np.flatnonzero((counts == 0) & (np.array([*shares.values()]) > 0)):
         if counts.max() < 2:
@@ -34,7 +34,7 @@ def split_rows(count: int, shares: Mapping[str, float], seed: int, strata: Any, 
             raise Error(f"{len(sizes):,} {units} are too few to give each of {len(shares)} parts one.")
         counts[counts.argmax()] -= 1
         counts[part] += 1
-    part_of_group = np.empty(len(sizes), np.int64)
+    part_of_group = np.empty(len(sizes), np.min_scalar_type(len(shares)))
     part_of_group[line] = np.repeat(np.arange(len(shares)), counts)
     part_of_row = part_of_group[group_of_row]
     return {name: np.flatnonzero(part_of_row == part) for part, name in enumerate(shares)}
@@ -63,5 +63,5 @@ def _interleave(strata: Rows, salt: int) -> Rows:
     """An order in which every stretch holds each stratum in proportion."""
     sizes = np.bincount(strata)
     ranks = np.empty(len(strata))
-    ranks[np.argsort(strata, kind="stable")] = np.arange(len(strata)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    ranks[stable_order(strata)] = np.arange(len(strata)) - np.repeat(sizes.cumsum() - sizes, sizes)
     return np.argsort((ranks + to_unit(noise(len(sizes), salt))[strata]) / sizes[strata], kind="stable")

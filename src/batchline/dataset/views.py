@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from batchline.core.column import Column, Piece, Prepared, merge_pieces
 from batchline.core.field import Field, Padding
 from batchline.core.hashing import digest
-from batchline.core.rows import Keys, Rows, Values
+from batchline.core.rows import Keys, Rows, Values, stable_order
 
 
 class View(Column):
@@ -87,10 +87,11 @@ class Concat(Column):
     def _parts(self, rows: Rows, keys: Keys) -> list[Piece]:
         owners = self.starts.searchsorted(rows, "right") - 1
         rows = rows - self.starts[owners]
-        present = np.unique(owners).tolist()
+        order = stable_order(owners)
+        slots = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(rows) else []
+        present = [int(owners[at[0]]) for at in slots]
         if len(present) == 1 and self.inputs[present[0]].field.shape == self.field.shape:
             return [Piece(self.inputs[present[0]], rows, keys, None)]
-        slots = [np.flatnonzero(owners == owner) for owner in present]
         return [Piece(self.inputs[owner], rows[at], keys[at], at) for owner, at in zip(present, slots, strict=True)]
 
     def read(self, rows: Rows, keys: Keys) -> Values:

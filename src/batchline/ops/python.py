@@ -176,7 +176,7 @@ def map_samples(columns: Mapping[str, Column], step: Step) -> dict[str, Column]:
         return dict(columns)
     function = _SampleFunction(columns, op)
     given, results = _probe(count, function.run)
-    function.names = list(results)
+    function.names = dict.fromkeys(results)
     mapped: dict[str, Column] = {}
     for name, values in results.items():
         kept = [old for old in columns if given[old] is (values if op.batched else values[0])]
@@ -200,7 +200,7 @@ def _new_field(name: str, example: Any, columns: Mapping[str, Column]) -> Field:
 class _SampleFunction:
     def __init__(self, columns: Mapping[str, Column], op: Apply) -> None:
         self.columns, self.op = dict(columns), op
-        self.names: list[str] | None = None
+        self.names: dict[str, None] | None = None
         self.salt = seed_of("samples", sum(part.draws for column in columns.values() for part in column.walk()))
 
     def run(self, rows: Rows, keys: Keys) -> tuple[dict[str, Any], Mapping[str, Any]]:
@@ -209,15 +209,15 @@ class _SampleFunction:
         if self.op.batched:
             batch = {name: _as_batch(values, self.columns[name].field) for name, values in batch.items()}
             return batch, self._checked(self.op.call(dict(batch), rows, keys, self.salt))
-        samples = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+        samples = list(collate.samples(batch))
         first = dict(samples[0])
         results = [self._checked(result) for result in self.op.call(samples, rows, keys, self.salt)]
         return first, {name: [result[name] for result in results] for name in results[0]}
 
     def _checked(self, result: Any) -> Mapping[str, Any]:
-        if not isinstance(result, Mapping) or not result:
+        if not isinstance(result, (dict, Mapping)) or not result:  # the first test is much the quicker
             raise Error(f"{self.op.name} must return the sample as a dict, not {result!r:.80}.")
-        if self.names is not None and set(result) != set(self.names):
+        if self.names is not None and result.keys() != self.names.keys():
             raise Error(f"{self.op.name} returned {listed(self.names)} for the first row, and {listed(result)} here.")
         return result
 

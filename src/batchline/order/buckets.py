@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchline.core.errors import Error, whole_number
-from batchline.core.rows import Rows
+from batchline.core.rows import Rows, stable_order
 
 QUANTILES = 8
 
@@ -46,7 +46,7 @@ def widths_of(lengths: Rows, bounds: Rows) -> Rows:
 
 def arrange(widths: Rows, step_size: int) -> Rows:
     """An order whose steps each hold one bucket. What a bucket leaves over joins the next, so all steps are full."""
-    by_width = np.argsort(widths, kind="stable")
+    by_width = stable_order(widths)
     full = len(widths) - len(widths) % step_size
     steps = by_width[:full].reshape(-1, step_size)
     # Taking the steps as their rows were drawn mixes the buckets evenly through the epoch.

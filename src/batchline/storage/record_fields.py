@@ -11,7 +11,7 @@ from batchline.core import buffers
 from batchline.core.column import Column, Located
 from batchline.core.errors import RecordError
 from batchline.core.field import TEXT, Field, Kind, class_field
-from batchline.core.rows import Keys, Rows
+from batchline.core.rows import Keys, Rows, are_consecutive
 from batchline.core.scope import shared
 from batchline.storage.records import STEP_BYTES, Block, Records, loading
 
@@ -49,7 +49,7 @@ class RecordField(Column):
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
         count, records = len(rows), self.records
         is_large = count * records.size > BATCH_BYTES
-        if count and (is_large or count == records.count) and _are_consecutive(rows):
+        if count and (is_large or count == records.count) and are_consecutive(rows):
             return self._read_run(int(rows[0]), count)
         if (memory := records.resident(rows)) is not None:
             table = self._tabulate(memory) if self.table is None else self.table
@@ -191,7 +191,3 @@ class RecordTexts(Column):
             where = self.raw.records.where(int(rows[len(texts)]))
             raise RecordError(f"{where}: the text is not {self.encoding} ({error.reason}). Save it again.") from error
         return texts
-
-
-def _are_consecutive(rows: Rows) -> bool:
-    return bool(rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all())
