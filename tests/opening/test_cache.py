@@ -148,7 +148,7 @@ def test_what_cannot_fit_is_refused_early(make, monkeypatch, cache_folder, kind)
     free = 1 << 28 if kind == "gzip" else 1 << 24
     monkeypatch.setattr(compression, "FORECAST_AFTER_BYTES", 1 << 20)
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=1, f_bavail=free, f_frsize=1))
-    with pytest.raises(bl.Error, match="are free"):
+    with pytest.raises(bl.Error, match="there is room for"):
         np.asarray(bl.open(path)["label"])
     assert all(path.stat().st_size < 1 << 16 for path in files_in(cache_folder))
 

@@ -104,5 +104,6 @@ def test_data_that_may_not_be_read_is_an_error(shell, sources):
 
 def test_an_unpack_bomb_stops_before_the_disk_is_full(shell):
     bomb = "import gzip, sys; sys.stdout.buffer.write(gzip.compress(b'a,b\\n' + b'1,2\\n' * 10**7) * 100)"
-    [line] = shell(f'{PYTHON} -c "{bomb}" > bomb.csv.gz; export BATCHLINE_CACHE=disk', READ, "bomb.csv.gz")
-    assert "unpacking it takes at least" in line
+    script = f'mount -o remount,size=10m disk; {PYTHON} -c "{bomb}" > bomb.csv.gz; export BATCHLINE_CACHE=disk'
+    [line] = shell(script, READ, "bomb.csv.gz")
+    assert "unpacking it takes at least 5," in line

@@ -1,5 +1,6 @@
 """Compressed files, recognised by content and unpacked once into the cache."""
 
+import math
 import os
 import queue
 import re
@@ -120,24 +121,31 @@ def _decoder(codec: str) -> tuple[Any, Any]:
 
 
 def check_room(folder: Path, name: str, needed: int) -> None:
+    _check_fits(name, needed, _room(folder))
+
+
+def _room(folder: Path) -> float:
+    """The bytes that unpacking may take, which leaves some for other programs."""
     status = os.statvfs(folder)
     free = status.f_bavail * status.f_frsize
-    if status.f_blocks and needed > free - min(SPARE_DISK_BYTES, free // 2):
-        raise cache.no_room(name, f"unpacking it takes at least {needed:,} more bytes, and {free:,} are free")
+    return free - min(SPARE_DISK_BYTES, free // 2) if status.f_blocks else math.inf
+
+
+def _check_fits(name: str, needed: int, room: float) -> None:
+    if needed > room:
+        raise cache.no_room(name, f"unpacking it takes at least {needed:,} bytes, and there is room for {room:,}")
 
 
 def write_unpacked(path: Path, chunks: Iterable[tuple[bytes, int]], name: str, packed_size: int) -> None:
     """Write what `inflate` gives, and stop early if it is not going to fit on the disk."""
 
     def checked() -> Iterator[bytes]:
-        written = read = next_check = 0
+        written, read, room = 0, 0, _room(path.parent)
         for chunk, count in chunks:
             written, read = written + len(chunk), read + count
-            if written >= next_check:
-                # Half of what the rate so far predicts, since the rest may pack less tightly.
-                to_come = written * (packed_size - read) // read // 2 if written >= FORECAST_AFTER_BYTES else 0
-                check_room(path.parent, name, max(len(chunk), to_come))
-                next_check = written + SPARE_DISK_BYTES // 2
+            # Half of what the rate so far predicts, since the rest may pack less tightly.
+            to_come = written * (packed_size - read) // read // 2 if written >= FORECAST_AFTER_BYTES else 0
+            _check_fits(name, written + to_come, room)
             advance(count)
             yield chunk
 
