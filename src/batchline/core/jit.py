@@ -20,6 +20,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 from filelock import FileLock
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -114,6 +115,9 @@ class Kernel(Generic[P, R]):
                 dispatcher.enable_caching()
             finally:
                 config.CACHE_DIR = usual
+            # Numba would import its whole compiler, and SciPy, before it loads a kernel. It needs only its runtime.
+            rtsys.initialize(dispatcher.targetctx)
+            dispatcher._cache.load_overload = dispatcher._cache._load_overload
         with _without_collection():
             dispatcher.compile(signature)
         dispatcher.disable_compile()
