@@ -156,8 +156,8 @@ def records(data: Data, out: Path, rng: Random) -> None:
 
 
 def digits(data: Data, out: Path, rng: Random) -> None:
-    """IDX files of MNIST's size, and of ten times that."""
-    for count in 60_000, 600_000:
+    """IDX files of MNIST's shape, one ten times as long as the other."""
+    for count in 200_000, 2_000_000:
         folder = out / str(count)
         folder.mkdir()
         _write_noise(folder / "train-images-idx3-ubyte", struct.pack(">4I", 0x803, count, 28, 28), count * 784, rng)

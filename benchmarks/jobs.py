@@ -134,9 +134,12 @@ JOBS = {
             ours("planning", 1024), ours("planning", 1, name="one rank"), SAME, "µs a step"),
     ]),
     "scaling": Job("digits", [
-        Row(f"`{command}` on 600,000 rows",
-            ours("command_cost", command, 600_000), ours("command_cost", command, 60_000, name="60,000"), target, unit)
-        for command in ("check", "stats") for target, unit in ((1, "µs a row"), (SAME, "MB"))
+        row for command in ("check", "stats") for row in (
+            Row(f"`{command}` on 2M rows", ours("command_time", command, 2_000_000),
+                ours("command_time", command, 200_000, name="200,000"), SAME, "µs a row"),
+            Row(f"Memory of `{command}`, from 200,000 to 2M rows",
+                ours("command_growth", command, 200_000, 2_000_000), None, 16, "bytes a row"),
+        )
     ]),
 }
 # fmt: on

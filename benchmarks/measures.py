@@ -13,6 +13,7 @@ from benchmarks.workloads import Feed, Figures
 
 LEAST_SECONDS = 1.0
 COLD_SECONDS = 2.0
+PAUSED_STEP, PAUSE_SECONDS = 40, 0.2
 
 
 def rate(feed: Feed) -> Figures:
@@ -64,7 +65,12 @@ def cold_rate(batches: Iterable[tuple[Any, Any]], path: Path) -> Figures:
 
 
 def peak_memory(batches: Iterable[object]) -> Figures:
-    return {"MB": max(memory_bytes() for _ in batches) / 1e6}
+    """With one pause, as a slow training step would make, so that the loader reads as far ahead as it ever will."""
+    peak = 0
+    for step, _ in enumerate(batches):
+        time.sleep(PAUSE_SECONDS if step == PAUSED_STEP else 0)
+        peak = max(peak, memory_bytes())
+    return {"MB": peak / 1e6}
 
 
 def rows_in(batches: Iterable[tuple[Any, Any]]) -> int:

@@ -172,9 +172,16 @@ def planning(data: Path, ranks: int) -> Figures:
     return {"µs a step": 1e6 / steps * usual(lambda: seconds_of(start_of_epoch), repeats=21)}
 
 
-def command_cost(data: Path, command: str, rows: int) -> Figures:
-    seconds = seconds_of(lambda: _command(command, data / "digits" / str(rows)))
-    return {"µs a row": 1e6 * seconds / rows, "MB": measures.memory_bytes("VmHWM") / 1e6}
+def command_time(data: Path, command: str, rows: int) -> Figures:
+    return {"µs a row": 1e6 * seconds_of(lambda: _command(command, data / "digits" / str(rows))) / rows}
+
+
+def command_growth(data: Path, command: str, few: int, many: int) -> Figures:
+    peaks = []
+    for rows in few, many:
+        _command(command, data / "digits" / str(rows))
+        peaks.append(measures.memory_bytes("VmHWM"))
+    return {"bytes a row": (peaks[1] - peaks[0]) / (many - few)}
 
 
 def _command(*arguments: object) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 SMALLEST_BYTES = 1 << 16  # below this, malloc recycles well enough
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 32
+LOOSEST_FIT = 3  # a block serves an array of down to a third of its size
 HUGE_PAGE_BYTES = 1 << 21
 
 _Block = tuple[int, int, NDArray[np.uint8]]  # size, address, memory
@@ -62,8 +63,11 @@ def _take_block(needed: int) -> _Block:
     size = -(-needed // step) * step
     idle = list(_idle)
     for block in reversed(idle):  # the latest is likeliest to be in the processor's cache
-        if size <= block[0] <= 2 * size and _claim(block):
+        if size <= block[0] <= LOOSEST_FIT * size and _claim(block):
             return block
+    # The new block can do an outgrown one's work too, so the pool does not gather one of every size.
+    if outgrown := next((block for block in idle if block[0] < size <= LOOSEST_FIT * block[0]), None):
+        _claim(outgrown)
     while idle and sum(block[0] for block in idle) + size > IDLE_BYTES:
         _claim(idle.pop(0))
     # Straight from the system: blocks from malloc, dropped in any order, leave holes in every thread's heap.
