@@ -15,7 +15,7 @@ Hashes = NDArray[np.uint64]
 
 UNREAD = 0  # the hash of a row that could not be read
 EXAMPLES = 10
-BUCKETS = 16  # sorting one at a time keeps the working memory small
+BUCKETS = 64  # sorting one at a time keeps the working memory small
 
 
 def compared_fields(fields: Mapping[str, Field]) -> list[str]:
@@ -44,7 +44,7 @@ def find_duplicates(hashes: Mapping[str | None, Hashes]) -> list[dict[str, Any]]
     for bucket in range(BUCKETS):
         firsts: dict[str | None, tuple[Hashes, NDArray[np.intp]]] = {}
         for split, of_split in hashes.items():
-            rows = np.flatnonzero(of_split.view(np.uint8)[::8] % BUCKETS == bucket)
+            rows = np.flatnonzero(of_split.view(np.uint8)[::8] & (BUCKETS - 1) == bucket)
             rows = rows[of_split[rows] != UNREAD]
             if not len(rows):
                 continue
