@@ -24,3 +24,9 @@ def test_seeds_read_and_changed_ones_give_data_or_an_error(name, monkeypatch):
         for changed in flips(data, range(0, len(data), 1 + len(data) // CHANGES)):
             with contextlib.suppress(bl.Error):
                 target.run(seed, changed)
+
+
+def test_a_parquet_footer_with_a_number_for_its_row_groups():
+    footer = b"\x45\x02\x00"
+    with pytest.raises(bl.Error, match="lists no row groups"):
+        TARGETS["parquet-pages"].read(None, b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")

@@ -31,7 +31,9 @@ class _NotPlainError(Exception):
 def locate(file: File, footer: bytes, column: int, has_levels: bool) -> Index | None:
     """The offset and size of every value of a column. Page checksums are verified on the way."""
     # Asked for a damaged chunk's metadata, pyarrow aborts the process.
-    chunks = [_chunk(group, column) for group in read_struct(footer)[0][ROW_GROUPS]]
+    if not isinstance(groups := read_struct(footer)[0].get(ROW_GROUPS), list):
+        raise ValueError("its footer lists no row groups")
+    chunks = [_chunk(group, column) for group in groups]
     if any(chunk[CODEC] != UNCOMPRESSED or chunk.get(DICTIONARY_OFFSET) for chunk in chunks):
         return None
     if sum(chunk[CHUNK_SIZE] - LARGE_VALUE_BYTES * chunk[CHUNK_COUNT] for chunk in chunks) <= 0:
