@@ -1,0 +1,1 @@
+"""Every format, op and command, through each interface, beside its obvious alternative."""
