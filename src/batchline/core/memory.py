@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core import buffers
+from batchline.core import buffers, collate
 from batchline.core.column import Column, Located
-from batchline.core.field import TEXT, Field
+from batchline.core.field import TEXT, Field, Padding
 from batchline.core.hashing import digest
 from batchline.core.rows import Keys, Rows
 
@@ -67,6 +67,35 @@ class Texts(Column):
 
     def fingerprint(self) -> str:
         return digest(self.data, self.offsets)
+
+
+class ShortArrays(Column):
+    """Arrays of one axis, such as tokens, packed end to end so that a batch is padded in a few calls."""
+
+    def __init__(self, arrays: list[NDArray[Any]], field: Field) -> None:
+        self.flat, self.field = np.concatenate(arrays), field
+        self.offsets = np.cumsum([0, *map(len, arrays)])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def read(self, rows: Rows, keys: Keys) -> list[NDArray[Any]]:
+        spans = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+        return [self.flat[start:end].copy() for start, end in spans]
+
+    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        lengths: Rows = self.offsets[rows + 1] - self.offsets[rows]
+        return lengths
+
+    def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        lengths = self.lengths(rows, keys)
+        places = np.arange(collate.padded_length(lengths, padding))
+        batch = self.flat.take(self.offsets[rows, None] + places, mode="clip")
+        batch[places >= lengths[:, None]] = padding.value
+        return batch, lengths
+
+    def fingerprint(self) -> str:
+        return digest(self.offsets, self.flat[:: self.flat.nbytes // WHOLE_DIGEST_BYTES + 1])
 
 
 class RowNumbers(Column):

@@ -32,7 +32,7 @@ class Probed(Column):
             return values.copy() if field.is_numeric else values.tolist()
         if not field.is_numeric:
             return _as_strings(values, field)
-        arrays = _as_arrays(values, field)
+        arrays = as_arrays(values, field)
         if not field.is_dense:
             return [array.copy() for array in arrays]
         batch = buffers.empty((len(arrays), *field.shape), field.dtype)
@@ -41,7 +41,7 @@ class Probed(Column):
         return batch
 
     def read_padded(self, rows: Rows, keys: Keys, padding: Padding) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        return pad(_as_arrays(self.values(rows, keys) if len(rows) else [], self.field), self.field, padding)
+        return pad(as_arrays(self.values(rows, keys) if len(rows) else [], self.field), self.field, padding)
 
 
 def field_of(examples: Sequence[Any]) -> Field:
@@ -80,7 +80,8 @@ def _as_strings(values: Sequence[Any] | NDArray[Any], field: Field) -> list[Any]
     return list(map(wanted, values))
 
 
-def _as_arrays(values: Sequence[Any] | NDArray[Any], field: Field) -> list[NDArray[Any]]:
+def as_arrays(values: Sequence[Any] | NDArray[Any], field: Field) -> list[NDArray[Any]]:
+    """The values in the field's dtype. One that does not fit raises."""
     form = attrgetter("dtype", "shape" if field.is_dense else "ndim")
     wanted = field.dtype, field.shape if field.is_dense else len(field.shape)
     return [

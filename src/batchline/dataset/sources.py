@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.collate import MisfitError
+from batchline.core.collate import SHORT_ROW_ITEMS, MisfitError
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.field import TEXT, Field, array_field, class_field
 from batchline.core.hashing import digest
-from batchline.core.memory import ArrayColumn
-from batchline.core.probed import Probed, field_of
+from batchline.core.memory import ArrayColumn, ShortArrays
+from batchline.core.probed import Probed, as_arrays, field_of
 from batchline.core.rows import Keys, Rows, are_consecutive
 from batchline.core.scope import stage
 
@@ -62,7 +62,10 @@ def _column_over(source: Any) -> Column:
         return Items(source, _probe(source))
     if all(isinstance(value, int | float | np.number) for value in source) and (array := np.array(source)).dtype != "O":
         return _column_over(array)
-    return Items(source, source)
+    items = Items(source, source)
+    if items.field.shape == (None,) and sum(map(len, source)) <= SHORT_ROW_ITEMS * len(source):
+        return ShortArrays(as_arrays(source, items.field), items.field)
+    return items
 
 
 def _probe(source: Sequence[Any]) -> list[Any]:
