@@ -239,7 +239,7 @@ def test_every_png_filter_reads_the_same_with_and_without_the_kernel(with_kernel
     if with_kernel:
         monkeypatch.setattr(png, "PillowPicture", None)
     else:
-        monkeypatch.delitem(sys.modules, "numba")
+        monkeypatch.setattr("batchline.codecs.png.kernel_pays", lambda _: False)
     rng = np.random.default_rng(0)
     for channels, colour_type in [(1, 0), (2, 4), (3, 2), (4, 6)]:
         rows = rng.integers(0, 256, (25, 1 + 7 * channels), np.uint8)

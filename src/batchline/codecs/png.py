@@ -1,4 +1,4 @@
-"""PNG files. Plain 8-bit ones skip Pillow, whose cost for each file outweighs a small picture's decoding."""
+"""PNG files. Plain 8-bit ones skip Pillow's parser, whose cost for each file outweighs a small picture's decoding."""
 
 import struct
 from collections.abc import Callable
@@ -14,10 +14,11 @@ from batchline.storage.blobs import Buffer
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by number of channels
+PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 CHANNELS = {colour_type: channels for channels, colour_type in COLOUR_TYPES.items()}
 NO_FILTER, SUB, UP, AVERAGE, PAETH = range(5)
 FILTER_BYTES = 1 << 16  # at a time, so that NumPy's temporaries stay in the processor's cache
-PILLOW_FILE_SECONDS, PILLOW_PIXEL_SECONDS = 40e-6, 10e-9  # more than the kernel takes
+PILLOW_FILE_SECONDS, PILLOW_PIXEL_SECONDS = 10e-6, 10e-9  # more than the kernel takes
 
 _NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
 _CHUNK = struct.Struct(">I4s")  # length, name
@@ -41,13 +42,25 @@ class Png:
         self.size = self.orientation.upright_size(self.stored_size)
 
     def decode(self, mode: str) -> Pixels:
-        saving = PILLOW_FILE_SECONDS + PILLOW_PIXEL_SECONDS * self.size[0] * self.size[1]
-        if self.channels and kernel_pays(saving) and (pixels := self._decode_plain(self.channels)) is not None:
-            return self.orientation.upright(converted(pixels, mode))
+        if self.channels:
+            saving = PILLOW_FILE_SECONDS + PILLOW_PIXEL_SECONDS * self.size[0] * self.size[1]
+            decode = self._by_kernel if kernel_pays(saving) else self._by_bare_decoder
+            if (pixels := decode(self.channels)) is not None:
+                return self.orientation.upright(converted(pixels, mode))
         data = b"".join([SIGNATURE, *(chunk for name in _NEEDED_CHUNKS for chunk in self.chunks.get(name, ()))])
         return PillowPicture(data, ".png", self.orientation).decode(mode)
 
-    def _decode_plain(self, channels: int) -> Pixels | None:
+    def _by_bare_decoder(self, channels: int) -> Pixels | None:
+        """Pillow's decoder without its parser."""
+        import PIL.Image
+
+        mode = PILLOW_MODES[channels]
+        try:
+            return np.array(PIL.Image.frombytes(mode, self.stored_size[::-1], self._content(b"IDAT"), "zip", mode))
+        except ValueError:
+            return None
+
+    def _by_kernel(self, channels: int) -> Pixels | None:
         """None for a file with any flaw, which is left to Pillow's judgement."""
         height, width = self.stored_size
         size, inflater = height * (1 + width * channels), _isal().decompressobj()

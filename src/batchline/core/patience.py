@@ -2,7 +2,7 @@
 
 import sys
 
-PATIENCE_SECONDS = 0.15  # about half of what the import takes
+PATIENCE_SECONDS = 0.25  # about what the import takes
 
 _seconds_lost = 0.0
 
