@@ -257,11 +257,15 @@ def launches(files: Files) -> Cases:
     ]:
         yield name, partial(python, "-c", loop.format(png, ops)), "Pillow", partial(python, "-c", pictures + script)
 
-    def first_launch() -> None:
+    def first_launch(ops: str) -> None:
         shutil.rmtree(files.folder.parent / "cache" / "kernels", ignore_errors=True)
-        python("-c", loop.format(files["jpeg"], "[bl.RandomResizedCrop(24), bl.ColorJitter(0.4), bl.Normalize()]"))
+        python("-c", loop.format(files["jpeg-mixed"], f"[bl.RandomResizedCrop(224), bl.RandomFlip(), {ops}]"))
 
-    yield "the very first", first_launch, "importing torchvision", partial(python, "-c", "import torchvision")
+    usual = "bl.Normalize(), bl.ChannelsFirst()"
+    heavy = f"bl.RandomAffine(10), bl.ColorJitter(0.4), {usual}, bl.RandomErasing()"
+    for name, ops in {"usual": usual, "heavy": heavy}.items() if files.rows < BATCH else ():
+        imported = partial(python, "-c", "import torchvision")
+        yield f"the very first, {name} ops", partial(first_launch, ops), "importing torchvision", imported
 
 
 # Each group's cases, and its large number of rows.

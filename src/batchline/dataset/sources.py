@@ -62,9 +62,13 @@ def _column_over(source: Any) -> Column:
         return Items(source, _probe(source))
     if all(isinstance(value, int | float | np.number) for value in source) and (array := np.array(source)).dtype != "O":
         return _column_over(array)
-    items = Items(source, source)
-    if items.field.shape == (None,) and sum(map(len, source)) <= SHORT_ROW_ITEMS * len(source):
-        return ShortArrays(as_arrays(source, items.field), items.field)
+    return _listed_column(source)
+
+
+def _listed_column(values: Sequence[Any]) -> Column:
+    items = Items(values, values)
+    if items.field.shape == (None,) and sum(map(len, values)) <= SHORT_ROW_ITEMS * len(values):
+        return ShortArrays(as_arrays(values, items.field), items.field)
     return items
 
 
