@@ -20,6 +20,8 @@ import llvmlite.binding
 import numba
 import numpy as np
 from filelock import FileLock
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
@@ -62,11 +64,28 @@ for _function in (hashing.mix, hashing.row_seed, hashing.to_unit):
     register_jitable(_function)
 
 
+class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
+    """A helper is linked into kernels before it becomes machine code, so machine code of its own would never run."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy
+        for function in self.get_defined_functions():
+            function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "helper")
+        return super().define_pipelines()
+
+
 def helper(function: F | None = None, /, **options: Any) -> Any:
     """Mark a function that only kernels call. Options go to `numba.njit`."""
     if function is None:
         return functools.partial(helper, **options)
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, **options)(function)
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, pipeline_class=_HelperCompiler, **options)(function)
 
 
 class Kernel(Generic[P, R]):
