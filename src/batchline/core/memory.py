@@ -72,8 +72,8 @@ class Texts(Column):
 class ShortArrays(Column):
     """Arrays of one axis, such as tokens, packed end to end so that a batch is padded in a few calls."""
 
-    def __init__(self, arrays: list[NDArray[Any]], field: Field) -> None:
-        self.flat, self.field = np.concatenate(arrays), field
+    def __init__(self, arrays: list[NDArray[Any]], field: Field, fingerprint: str) -> None:
+        self.flat, self.field, self.digest = np.concatenate(arrays), field, fingerprint
         self.offsets = np.cumsum([0, *map(len, arrays)])
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ class ShortArrays(Column):
         return batch, lengths
 
     def fingerprint(self) -> str:
-        return digest(self.offsets, self.flat[:: self.flat.nbytes // WHOLE_DIGEST_BYTES + 1])
+        return self.digest
 
 
 class RowNumbers(Column):

@@ -103,7 +103,7 @@ def join(a: Dataset, b: Dataset, on: str | None = None, *, how: How = "exact") -
             rows = np.flatnonzero(keys == keys[repeated[0]])
             raise Error(
                 f"Rows {rows[0]} and {rows[1]} of the {side} dataset share the {match.what} "
-                f"{match.names(keys[rows])[0]!r}, and bl.join matches one to one. To draw among them, use bl.pair."
+                f"{match.names[keys[rows[0]]]!r}, and bl.join matches one to one. To draw among them, use bl.pair."
             )
     partners = match.first_with_key(match.keys)
     return match.combined({name: Take(b[name], partners) for name in match.added_fields()})
@@ -129,27 +129,17 @@ class _Match:
         self.a, self.b, self.on, self.what = a, b, on, on or "id"
         left, right = (a.ids, b.ids) if on is None else (a[on], b[on])
         self._check_comparable(left, right)
-        self.numbers: dict[Any, int] = {}  # where each key first occurs, counting on from the left side to the right
-        self.left, self.right = self._numbered(left, 0), self._numbered(right, len(left))
-        self.counts = np.bincount(self.right, minlength=len(left))
+        numbers, self.names = _numbered(left, right)
+        self.left, self.right = np.split(numbers, [len(left)])
+        self.counts = np.bincount(self.right, minlength=len(self.names))
         self.starts = self.counts.cumsum() - self.counts
         self.right_by_key = stable_order(self.right)
         matched = self.counts[self.left] > 0
         if how == "exact":
             self._refuse_unmatched("first", self.left, matched)
-            self._refuse_unmatched("second", self.right, self.right < len(left))
+            self._refuse_unmatched("second", self.right, self.right <= self.left.max(initial=-1))
         self.kept = a if matched.all() else a[matched]
         self.keys = self.left[matched]
-
-    def _numbered(self, column: Column, first: int) -> Rows:
-        runs = (_named(column, slice(start, start + KEY_ROWS)) for start in range(0, len(column), KEY_ROWS))
-        numbers = map(self.numbers.setdefault, itertools.chain.from_iterable(runs), itertools.count(first))
-        return np.fromiter(numbers, np.int64, len(column))
-
-    def names(self, keys: Rows) -> list[Any]:
-        """The distinct values behind numbered keys."""
-        by_number = {number: value for value, number in self.numbers.items()}
-        return [by_number[key] for key in dict.fromkeys(keys.tolist())]
 
     def _check_comparable(self, left: Column, right: Column) -> None:
         if any(column.field.shape or column.is_random for column in (left, right)):
@@ -167,7 +157,7 @@ class _Match:
 
     def _refuse_unmatched(self, side: str, keys: Rows, matched: NDArray[np.bool_]) -> None:
         if len(rows := np.flatnonzero(~matched)):
-            names = listed(self.names(keys[rows]), most=5)
+            names = listed([self.names[key] for key in dict.fromkeys(keys[rows].tolist())], most=5)
             raise Error(
                 f"Row {rows[0]} of the {side} dataset has no match in the other ({len(rows):,} rows in all, with the "
                 f'{self.what} {names}). Add what is missing, or pass how="inner" to leave such rows out.'
@@ -203,6 +193,14 @@ def _named(column: Column, rows: slice) -> list[Any]:
     values = values.tolist() if isinstance(values, np.ndarray) and values.ndim == 1 else list(values)
     names = dict(enumerate(column.field.classes or ()))
     return list(map(names.get, values, values)) if names else values
+
+
+def _numbered(*columns: Column) -> tuple[Rows, list[Any]]:
+    """The columns' keys end to end, numbered in the order in which they first occur, and each number's key."""
+    runs = (_named(column, slice(at, at + KEY_ROWS)) for column in columns for at in range(0, len(column), KEY_ROWS))
+    places: dict[Any, int] = {}
+    firsts = np.fromiter(map(places.setdefault, itertools.chain.from_iterable(runs), itertools.count()), np.int64)
+    return (firsts == np.arange(len(firsts))).cumsum()[firsts] - 1, list(places)
 
 
 def _first_difference(one: Column, other: Column) -> int | None:

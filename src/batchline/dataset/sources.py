@@ -68,7 +68,7 @@ def _column_over(source: Any) -> Column:
 def _listed_column(values: Sequence[Any]) -> Column:
     items = Items(values, values)
     if items.field.shape == (None,) and sum(map(len, values)) <= SHORT_ROW_ITEMS * len(values):
-        return ShortArrays(as_arrays(values, items.field), items.field)
+        return ShortArrays(as_arrays(values, items.field), items.field, items.digest)
     return items
 
 
