@@ -13,9 +13,9 @@ import numpy as np
 import batchline as bl
 from batchline.codecs.audio import EncodedAudio, read_headers
 from batchline.codecs.image import MODES
-from batchline.codecs.jpeg import Jpeg
-from batchline.codecs.jpeg_crop import decode_spliced
-from batchline.codecs.jpeg_index import blank_points
+from batchline.codecs.image.jpeg.crop import decode_spliced
+from batchline.codecs.image.jpeg.index import blank_points
+from batchline.codecs.image.jpeg.whole import Jpeg
 from batchline.core.rows import fixed_keys
 from batchline.formats.parquet import ParquetShard
 from batchline.formats.tabular.parquet_pages import locate

@@ -12,8 +12,7 @@ from picture_files import by_pillow, column_of, picture, saved
 from PIL import Image, ImageFile
 
 import batchline as bl
-from batchline.codecs import png
-from batchline.codecs.image import encode_image, encode_images, image_suffix, is_image
+from batchline.codecs.image import encode_image, encode_images, image_suffix, is_image, png
 from batchline.codecs.suffixes import IMAGE_SUFFIXES
 
 FORMATS = {
@@ -139,7 +138,7 @@ def test_a_cut_jpeg_with_an_end_marker_is_an_error(stored):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"])
 def test_a_changed_byte_gives_an_error_or_pixels(format, monkeypatch):
-    monkeypatch.setattr("batchline.codecs.image_pixels.MAX_PIXELS", 1 << 20)
+    monkeypatch.setattr("batchline.codecs.image.pixels.MAX_PIXELS", 1 << 20)
     data, rng, refused = saved(picture(9, 12), format), np.random.default_rng(0), 0
     for at in range(len(data)):
         try:
@@ -235,11 +234,11 @@ def test_what_a_format_cannot_hold_is_refused(array, format, message):
 
 @pytest.mark.parametrize("with_kernel", [False, True])
 def test_every_png_filter_reads_the_same_with_and_without_the_kernel(with_kernel, monkeypatch):
-    importlib.import_module("batchline.codecs.png_kernel")
+    importlib.import_module("batchline.codecs.image.png_kernel")
     if with_kernel:
         monkeypatch.setattr(png, "PillowPicture", None)
     else:
-        monkeypatch.setattr("batchline.codecs.png.kernel_pays", lambda _: False)
+        monkeypatch.setattr("batchline.codecs.image.png.kernel_pays", lambda _: False)
     rng = np.random.default_rng(0)
     for channels, colour_type in [(1, 0), (2, 4), (3, 2), (4, 6)]:
         rows = rng.integers(0, 256, (25, 1 + 7 * channels), np.uint8)
@@ -267,6 +266,6 @@ def test_the_programs_own_use_of_pillow_is_unchanged(monkeypatch):
 
 @pytest.mark.parametrize("orientation", range(5, 9))
 def test_large_photos_come_upright_through_the_kernel(orientation):
-    importlib.import_module("batchline.codecs.image_kernel")
+    importlib.import_module("batchline.codecs.image.pixels_kernel")
     data = saved(picture(270, 333), "JPEG", orientation)
     np.testing.assert_array_equal(decoded(data), by_pillow(data))

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from picture_files import by_pillow, column_of, picture, saved
 
 import batchline as bl
-from batchline.codecs import jpeg_splice
-from batchline.codecs.image import open_picture
-from batchline.codecs.image_pixels import UndecodableError
-from batchline.codecs.jpeg import Jpeg
-from batchline.codecs.jpeg_crop import decode_spliced
+from batchline.codecs.image.column import open_picture
+from batchline.codecs.image.jpeg import splice as jpeg_splice
+from batchline.codecs.image.jpeg.crop import decode_spliced
+from batchline.codecs.image.jpeg.whole import Jpeg
+from batchline.codecs.image.pixels import UndecodableError
 from batchline.storage import cache
 
 BOX = (40, 30, 90, 120)

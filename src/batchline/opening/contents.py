@@ -214,4 +214,6 @@ def _is_copy(stored: Stored, paths: Mapping[tuple[Tree, str], str]) -> bool:
     if not original:
         return False
     one, other = stored.tree.file(stored.path), stored.tree.file(original)
-    return one.size == other.size and one.head(COMPARED_BYTES) == other.head(COMPARED_BYTES)
+    if one is None or other is None or one.size != other.size:
+        return False
+    return one.head(COMPARED_BYTES) == other.head(COMPARED_BYTES)

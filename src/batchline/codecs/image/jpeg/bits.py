@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic
 
-from batchline.codecs.jpeg import END, FIRST_RESTART
+from batchline.codecs.image.jpeg.whole import END, FIRST_RESTART
 from batchline.core.jit import Bytes, OutBytes, OutInts, helper
 
 Record = Any  # one item of a structured array

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchline.codecs import jpeg, png
-from batchline.codecs.image_pixels import Pixels
+from batchline.codecs.image import png
+from batchline.codecs.image.jpeg import whole as jpeg
+from batchline.codecs.image.pixels import Pixels
 from batchline.core.errors import Error, unknown_name
 
 DEFAULT_QUALITY = 90

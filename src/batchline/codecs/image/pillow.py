@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchline.codecs.image_pixels import (
+from batchline.codecs.image.pixels import (
     CHANNELS,
     UPRIGHT,
     Orientation,

@@ -3,8 +3,8 @@
 import re
 import struct
 
-from batchline.codecs.image_pillow import PillowPicture, converted
-from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.codecs.image.pillow import PillowPicture, converted
+from batchline.codecs.image.pixels import UPRIGHT, Pixels, damaged, exif_orientation
 from batchline.core import buffers
 from batchline.storage.blobs import Buffer
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchline.codecs.jpeg_bits import Record, Word, put_byte, routine, signed
+from batchline.codecs.image.jpeg.bits import Record, Word, put_byte, routine, signed
 from batchline.core.jit import Bytes, OutBytes
 
 LONGEST_CODE = 16

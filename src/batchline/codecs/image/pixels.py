@@ -69,7 +69,7 @@ class Orientation(NamedTuple):
         items = items.T if self.transposes else items
         out = buffers.empty((*items.shape, *pixels.shape[2:]), pixels.dtype)
         if self.transposes and items.itemsize == 3 and items.size >= KERNEL_PIXELS and "numba" in sys.modules:
-            from batchline.codecs.image_kernel import gather_rgb
+            from batchline.codecs.image.pixels_kernel import gather_rgb
 
             first, (down, across) = items.ctypes.data - pixels.ctypes.data, items.strides
             gather_rgb(pixels.ravel(), first, down, across, items.shape[1], out.ravel())

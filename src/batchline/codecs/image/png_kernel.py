@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchline.codecs.png import AVERAGE, NO_FILTER, PAETH, SUB, UP, paeth
+from batchline.codecs.image.png import AVERAGE, NO_FILTER, PAETH, SUB, UP, paeth
 from batchline.core.jit import Bytes, OutBytes, helper, kernel
 
 _paeth = helper(paeth)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from batchline.codecs.jpeg import END, HUFFMAN_TABLES, RESTART_INTERVAL
-from batchline.codecs.jpeg_bits import WRITER, Record, copy_bits, put_bits, put_byte, routine, signed, unstuff
-from batchline.codecs.jpeg_huffman import TABLE, put_complete_dc_table
-from batchline.codecs.jpeg_scan import (
+from batchline.codecs.image.jpeg.bits import WRITER, Record, copy_bits, put_bits, put_byte, routine, signed, unstuff
+from batchline.codecs.image.jpeg.huffman import TABLE, put_complete_dc_table
+from batchline.codecs.image.jpeg.scan import (
     CURSOR,
     FIRST_AC_TABLE,
     LAYOUT,
@@ -23,6 +22,7 @@ from batchline.codecs.jpeg_scan import (
     restart,
     walk,
 )
+from batchline.codecs.image.jpeg.whole import END, HUFFMAN_TABLES, RESTART_INTERVAL
 from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, kernel
 
 REFUSED = (0, 0, 0, 0, 0)

@@ -6,17 +6,8 @@ A block is its DC value, as a difference from the component's previous one, and 
 
 import numpy as np
 
-from batchline.codecs.jpeg import (
-    BASELINE,
-    EXTENDED,
-    FIRST_RESTART,
-    HUFFMAN_TABLES,
-    LONGEST_SIDE,
-    RESTART_INTERVAL,
-    SCAN,
-)
-from batchline.codecs.jpeg_bits import Record, Word, inlined, peek, routine, signed
-from batchline.codecs.jpeg_huffman import (
+from batchline.codecs.image.jpeg.bits import Record, Word, inlined, peek, routine, signed
+from batchline.codecs.image.jpeg.huffman import (
     ADVANCE,
     BITS,
     DC_SIZES,
@@ -27,6 +18,15 @@ from batchline.codecs.jpeg_huffman import (
     add_strides,
     next_step,
     read_table,
+)
+from batchline.codecs.image.jpeg.whole import (
+    BASELINE,
+    EXTENDED,
+    FIRST_RESTART,
+    HUFFMAN_TABLES,
+    LONGEST_SIDE,
+    RESTART_INTERVAL,
+    SCAN,
 )
 from batchline.core.jit import Bytes, Ints, OutInts
 

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 
-from batchline.codecs.image_pixels import Box, Region
-from batchline.codecs.jpeg import Jpeg
-from batchline.codecs.jpeg_index import JpegIndex, Points, blank_points, checked_points
+from batchline.codecs.image.jpeg.index import JpegIndex, Points, blank_points, checked_points
+from batchline.codecs.image.jpeg.whole import Jpeg
+from batchline.codecs.image.pixels import Box, Region
 from batchline.storage.blobs import Buffer
 
 SWITCH = "BATCHLINE_JPEG_CROP"
@@ -32,7 +32,7 @@ def decode_spliced(jpeg: Jpeg, box: Box, mode: str, points: Points, is_indexed: 
 
     Unless `is_indexed`, this fills in `points`.
     """
-    from batchline.codecs.jpeg_splice import splice
+    from batchline.codecs.image.jpeg.splice import splice
 
     out = np.empty(len(jpeg.data) + len(jpeg.data) // 2 + SPLICE_SLACK, np.uint8)
     stored_box = jpeg.orientation.stored_box(box, jpeg.stored_size)

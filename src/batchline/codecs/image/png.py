@@ -7,8 +7,8 @@ from types import ModuleType
 
 import numpy as np
 
-from batchline.codecs.image_pillow import PillowPicture, converted
-from batchline.codecs.image_pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.codecs.image.pillow import PillowPicture, converted
+from batchline.codecs.image.pixels import UPRIGHT, Pixels, damaged, exif_orientation
 from batchline.core.patience import kernel_pays
 from batchline.storage.blobs import Buffer
 
@@ -101,7 +101,7 @@ def _isal() -> ModuleType:
 
 @cache
 def _unfilter() -> Callable[..., bool]:
-    from batchline.codecs.png_kernel import unfilter
+    from batchline.codecs.image.png_kernel import unfilter
 
     return unfilter
 

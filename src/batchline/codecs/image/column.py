@@ -6,21 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from batchline.codecs.encoded import Encoded
-from batchline.codecs.image_encode import encode_image, encode_images
-from batchline.codecs.image_pillow import PillowPicture
-from batchline.codecs.image_pixels import CHANNELS, Box, Picture, Pixels, Region, UndecodableError, check_size
-from batchline.codecs.jpeg import Jpeg
-from batchline.codecs.jpeg_crop import Cropper, crop_pays
-from batchline.codecs.jpeg_index import JpegIndex
-from batchline.codecs.png import Png
+from batchline.codecs.image.jpeg.crop import Cropper, crop_pays
+from batchline.codecs.image.jpeg.index import JpegIndex
+from batchline.codecs.image.jpeg.whole import Jpeg
+from batchline.codecs.image.pillow import PillowPicture
+from batchline.codecs.image.pixels import CHANNELS, Box, Picture, Pixels, Region, UndecodableError, check_size
+from batchline.codecs.image.png import Png
 from batchline.core import buffers
 from batchline.core.errors import RecordError, unknown_name
 from batchline.core.field import Field
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
-
-__all__ = ["MODES", "EncodedImages", "encode_image", "encode_images", "image_suffix", "is_image"]
 
 MODES = ("rgb", "gray", "rgba", "native")
 

@@ -1,0 +1,1 @@
+"""JPEG: whole files, and crops that are decoded without the rest."""
