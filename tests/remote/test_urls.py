@@ -59,7 +59,8 @@ def test_shards_are_fetched_once_when_first_needed_and_in_parallel(site, shards)
     assert len(ds) == 4 * ROWS and not site.fetched
     assert np.array_equal(ds[25]["image"], picture(25)) and list(site.fetched) == ["my data/train-2.parquet"]
     site.delay = 0.2
-    assert has_pictures(ds, range(4 * ROWS)) and site.busiest > 1
+    next(iter(bl.Loader(ds, 4 * ROWS, shuffle=True)))
+    assert site.busiest > 1 and has_pictures(ds, range(4 * ROWS))
     assert has_pictures(pickle.loads(pickle.dumps(ds)), range(4 * ROWS)) and set(site.fetched.values()) == {1}
     cache.clear()
     site.busiest = 0
