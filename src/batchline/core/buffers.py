@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,9 +15,11 @@ SMALLEST_BYTES = 1 << 16  # below this, malloc recycles well enough
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 32
 LOOSEST_FIT = 3  # a block serves an array of down to a third of its size
+CACHED_BYTES = 1 << 22
+SPARE_BLOCKS = 4  # of a size that a cache can hold, left idle for the threads that last wrote them
 HUGE_PAGE_BYTES = 1 << 21
 
-_Block = tuple[int, int, NDArray[np.uint8]]  # size, address, memory
+_Block = tuple[int, int, NDArray[np.uint8], int]  # size, address, memory, and the thread that last wrote it
 _idle: deque[_Block] = deque(maxlen=IDLE_BLOCKS)
 
 
@@ -60,11 +63,18 @@ def release() -> None:
 
 def _take_block(needed: int) -> _Block:
     step = 1 << (int(needed).bit_length() - 3)  # rounding up lets batches of varying size share blocks
+    if needed >= HUGE_PAGE_BYTES // 2:  # the system aligns only whole huge pages
+        step = max(step, HUGE_PAGE_BYTES)
     size = -(-needed // step) * step
     idle = list(_idle)
-    for block in reversed(idle):  # the latest is likeliest to be in the processor's cache
-        if size <= block[0] <= LOOSEST_FIT * size and _claim(block):
-            return block
+    # The latest is likeliest to be in the processor's cache. Writing to one in another core's cache is slow.
+    fitting = [block for block in reversed(idle) if size <= block[0] <= LOOSEST_FIT * size]
+    thread = threading.get_ident()
+    if size <= CACHED_BYTES and len(fitting) <= SPARE_BLOCKS:
+        fitting = [block for block in fitting if block[3] == thread]
+    for block in sorted(fitting, key=lambda block: block[3] != thread):
+        if _claim(block):
+            return *block[:3], thread
     # The new block can do an outgrown one's work too, so the pool does not gather one of every size.
     if outgrown := next((block for block in idle if block[0] < size <= LOOSEST_FIT * block[0]), None):
         _claim(outgrown)
@@ -76,7 +86,7 @@ def _take_block(needed: int) -> _Block:
         with suppress(OSError):  # a kernel without huge pages
             pages.madvise(mmap.MADV_HUGEPAGE)
     memory = np.frombuffer(pages, np.uint8)
-    return size, memory.ctypes.data, memory
+    return size, memory.ctypes.data, memory, thread
 
 
 def _claim(block: _Block) -> bool:

@@ -11,9 +11,9 @@ from batchline.core.prefetch import Prefetcher
 from batchline.loader.batches import Made
 
 TASK_SECONDS = 0.002  # several times the cost of a hand-off
-TASK_BYTES = 3 << 20  # so that the tasks in flight stay in the processor's cache
+TASK_BYTES = 5 << 19  # so that the tasks in flight stay in the processor's cache
 CHEAP_STEP_SECONDS = 0.001
-SPARE_TASKS = 2  # in flight beyond one a thread
+SPARE_TASKS = 2  # in flight beyond one a worker
 AHEAD_BYTES = 1 << 30
 
 
@@ -42,7 +42,7 @@ class Feed:
                 # With cheap steps, waking a waiting consumer costs as much as the work, so it takes a thread's place.
                 helping = threads > 1 and self.step_seconds < CHEAP_STEP_SECONDS
                 prefetcher.threads = threads - helping
-                ahead = max(1, min(threads + SPARE_TASKS, AHEAD_BYTES // self.task_bytes))
+                ahead = max(1, min(prefetcher.threads + SPARE_TASKS, AHEAD_BYTES // self.task_bytes))
                 while len(prefetcher.pending) < ahead and (task := next(tasks, None)) is not None:
                     prefetcher.submit(task)
                 made = self._waited(functools.partial(prefetcher.take, helping=helping))

@@ -105,6 +105,7 @@ class ImagePass(Column):
         piece, *others = self.inputs[0].pieces(rows, keys)
         if others or not (self.field.is_dense and piece.column.is_in_memory):
             return None
+        buffers.keep_temporaries()  # a block's plans take megabytes
         group = in_place(piece, self.source_layout, lambda _, sizes: self._plan(sizes, rows, keys))
         if group is None:
             return None
