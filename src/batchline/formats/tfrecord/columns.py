@@ -16,7 +16,7 @@ from batchline.core.rows import Keys, Rows, Values
 from batchline.core.scope import stage
 from batchline.formats import payloads
 from batchline.formats.tfrecord import scanners
-from batchline.formats.tfrecord.examples import Examples, Parsed, views
+from batchline.formats.tfrecord.examples import Examples, Parsed
 from batchline.formats.tfrecord.scanners import (
     BYTES_LIST,
     COUNT,
@@ -30,7 +30,7 @@ from batchline.formats.tfrecord.scanners import (
     STEPS,
 )
 from batchline.formats.tfrecord.survey import NO_LABEL, Feature
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, Packed
 from batchline.storage.scanning import Table
 
 KIND_NAMES = ("nothing", "strings", "floats", "integers")
@@ -101,7 +101,7 @@ class Lists(_FeatureColumn):
         values: Values
         if not field.is_numeric:
             bounds, _ = self.extract(parsed, cells, 2 * counts.sum())
-            strings = map(bytes, views(parsed.buffer, bounds[::2], bounds[1::2]))
+            strings = map(bytes, Packed(parsed.buffer, bounds[::2], bounds[1::2] - bounds[::2]))
             values = [list(islice(strings, count)) for count in counts.tolist()]
         else:
             bits, _ = self.extract(parsed, cells, counts.sum())
@@ -182,7 +182,7 @@ class Strings(_FeatureColumn, Blobs):
     def _each(self, rows: Rows) -> Iterator[Buffer]:
         for part, parsed in self.examples.parts(rows):
             cells, gaps = self.cells(part, parsed)
-            blobs = views(parsed.buffer, cells[:, LAST], cells[:, LAST] + cells[:, SIZE])
+            blobs = list(Packed(parsed.buffer, cells[:, LAST], cells[:, SIZE]))
             for slot in gaps:
                 blobs[slot] = self.fill
             yield from blobs

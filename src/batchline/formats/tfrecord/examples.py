@@ -1,6 +1,6 @@
 """Reading records, verifying them, and finding their features."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from batchline.core.rows import Rows
 from batchline.core.scope import shared, stage
 from batchline.formats.tfrecord import scanners
 from batchline.formats.tfrecord.scanners import BAD_CHECKSUM, CELL, FOOTER_BYTES, HEADER_BYTES
+from batchline.storage.blobs import Packed
 from batchline.storage.ranges import RangeBlobs
 from batchline.storage.scanning import Table, Window
 
@@ -84,24 +85,19 @@ class Examples:
 class Payloads(RangeBlobs):
     """Whole payloads, verified. The ranges include the framing."""
 
-    def fetch(self, rows: Rows) -> list[memoryview]:
+    def fetch(self, rows: Rows) -> Packed:
         sizes = self.sizes[rows].astype(np.int64)
         buffer, starts = self.reader.read(self.file_numbers[rows], self.offsets[rows], sizes)
         parsed, _ = NO_NAMES.parse(buffer, starts, sizes)
         if (is_bad := parsed.states == BAD_CHECKSUM).any():
             raise bad_checksum(self.where(rows[is_bad.argmax()]))
-        return views(buffer, starts + HEADER_BYTES, starts + sizes - FOOTER_BYTES)
+        return Packed(buffer, starts + HEADER_BYTES, sizes - HEADER_BYTES - FOOTER_BYTES)
 
-    def heads(self, rows: Rows, size: int) -> Sequence[memoryview]:
+    def heads(self, rows: Rows, size: int) -> Packed:
         return self.fetch(rows)
 
 
 NO_NAMES = Names(())
-
-
-def views(buffer: Window, starts: Rows, ends: Rows) -> list[memoryview]:
-    view = buffer.data
-    return [view[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def bad_checksum(where: str) -> RecordError:
