@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,7 +19,14 @@ CACHED_BYTES = 1 << 22
 SPARE_BLOCKS = 4  # of a size that a cache can hold, left idle for the threads that last wrote them
 HUGE_PAGE_BYTES = 1 << 21
 
-_Block = tuple[int, int, NDArray[np.uint8], int]  # size, address, memory, and the thread that last wrote it
+
+class _Block(NamedTuple):
+    size: int
+    address: int
+    memory: NDArray[np.uint8]
+    writer: int  # the thread that took it last
+
+
 _idle: deque[_Block] = deque(maxlen=IDLE_BLOCKS)
 
 
@@ -30,7 +37,7 @@ class _Lease:
 
     def __init__(self, block: _Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.block, self.idle = block, _idle
-        self.__array_interface__ = {"data": (block[1], False), "shape": shape, "typestr": dtype.str, "version": 3}
+        self.__array_interface__ = {"data": (block.address, False), "shape": shape, "typestr": dtype.str, "version": 3}
 
     def __del__(self) -> None:
         # Garbage collection can run this anywhere, so it must take no lock.
@@ -68,17 +75,17 @@ def _take_block(needed: int) -> _Block:
     size = -(-needed // step) * step
     idle = list(_idle)
     # The latest is likeliest to be in the processor's cache. Writing to one in another core's cache is slow.
-    fitting = [block for block in reversed(idle) if size <= block[0] <= LOOSEST_FIT * size]
+    fitting = [block for block in reversed(idle) if size <= block.size <= LOOSEST_FIT * size]
     thread = threading.get_ident()
     if size <= CACHED_BYTES and len(fitting) <= SPARE_BLOCKS:
-        fitting = [block for block in fitting if block[3] == thread]
-    for block in sorted(fitting, key=lambda block: block[3] != thread):
+        fitting = [block for block in fitting if block.writer == thread]
+    for block in sorted(fitting, key=lambda block: block.writer != thread):
         if _claim(block):
-            return *block[:3], thread
+            return _Block(block.size, block.address, block.memory, thread)
     # The new block can do an outgrown one's work too, so the pool does not gather one of every size.
-    if outgrown := next((block for block in idle if block[0] < size <= LOOSEST_FIT * block[0]), None):
+    if outgrown := next((block for block in idle if block.size < size <= LOOSEST_FIT * block.size), None):
         _claim(outgrown)
-    while idle and sum(block[0] for block in idle) + size > IDLE_BYTES:
+    while idle and sum(block.size for block in idle) + size > IDLE_BYTES:
         _claim(idle.pop(0))
     # Straight from the system: blocks from malloc, dropped in any order, leave holes in every thread's heap.
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -86,7 +93,7 @@ def _take_block(needed: int) -> _Block:
         with suppress(OSError):  # a kernel without huge pages
             pages.madvise(mmap.MADV_HUGEPAGE)
     memory = np.frombuffer(pages, np.uint8)
-    return size, memory.ctypes.data, memory, thread
+    return _Block(size, memory.ctypes.data, memory, thread)
 
 
 def _claim(block: _Block) -> bool:
