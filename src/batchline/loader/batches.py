@@ -1,4 +1,4 @@
-"""From planned steps to finished batches. All of this runs on worker threads."""
+"""From planned steps to finished batches. The consumer's thread cuts the tasks, and any thread runs them."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -54,12 +54,12 @@ class BatchMaker:
             for column in self.ds.columns.values()
         )
 
-    def tasks(self, epoch: Epoch, block: Steps, sizes: Iterator[int]) -> Iterator[Callable[[], Made]]:
-        """Divide a block into tasks, with as many steps each as `sizes` says at the time."""
+    def tasks(self, epoch: Epoch, block: Steps, size: Callable[[], int]) -> Iterator[Callable[[], Made]]:
+        """Divide a block into tasks, with as many steps each as `size` says at the time."""
         (count, batch_size), start = block.rows.shape, 0
         prepared = self._prepared(block) if count > 1 and self.reads_steps_together else {}
         while start < count:
-            stop = start + next(sizes)
+            stop = start + size()
             # Prepared rows come from memory, so the last task is read the long way, which notices a changed file.
             part = slice(start * batch_size, stop * batch_size)
             ready = {name: functools.partial(read, part) for name, read in prepared.items() if stop < count}

@@ -25,9 +25,8 @@ class Feed:
         self.wait_seconds = 0.0
         self.stages: defaultdict[str, float] = defaultdict(float)
 
-    def task_sizes(self) -> Iterator[int]:
-        while True:
-            yield self.steps_per_task
+    def task_size(self) -> int:
+        return self.steps_per_task
 
     def run(self, tasks: Iterator[Callable[[], Made]], count: int, threads: int) -> Generator[Made, None, None]:
         """Run the tasks, which make `count` steps in all, and give their outcomes in order."""

@@ -22,7 +22,7 @@ from batchline.loader.weights import row_weights
 from batchline.order.buckets import Buckets
 from batchline.order.draws import Draws
 from batchline.order.epoch import Epoch
-from batchline.order.steps import Last, Shard, cut, nth_step
+from batchline.order.steps import Last, Run, Shard, cut, nth_step
 
 MOST_DEFAULT_THREADS = 16  # beyond this they mostly queue for the GIL
 SKIPPABLE_SHARE, SKIPPABLE_ROWS = 0.01, 10
@@ -153,16 +153,14 @@ class Loader:
         return LoaderDataset(self, x, y)
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, position = self._take_epoch()
-        runs = epoch.runs(position.rows)
+        epoch, position, runs = self._take_epoch()
         following = self._start_of(position.epoch + 1)
         steps_left = sum(run.steps for run in runs)
         ends = itertools.chain.from_iterable(range(run.start + run.size, run.end + 1, run.size) for run in runs)
         if not steps_left:
             self._position = following
 
-        sizes = self._feed.task_sizes()
-        tasks = (task for block in epoch.blocks(runs) for task in self._maker.tasks(epoch, block, sizes))
+        tasks = (task for block in epoch.blocks(runs) for task in self._maker.tasks(epoch, block, self._feed.task_size))
         made = self._feed.run(tasks, steps_left, self.threads)
         with closing(made):
             batches = self._unbundled(self._maker.target.deliver(made), set())
@@ -175,7 +173,7 @@ class Loader:
 
     def indexed_epoch(self) -> Callable[[int], Any]:
         """Use up the next epoch, and give a function that makes any batch of it on the caller's thread."""
-        epoch, position = self._take_epoch()
+        epoch, position, _ = self._take_epoch()
         runs, failed = epoch.runs(epoch.first_place), set[int | None]()
         self._position = self._start_of(position.epoch + 1)
 
@@ -185,7 +183,8 @@ class Loader:
 
         return batch
 
-    def _take_epoch(self) -> tuple[Epoch, Position]:
+    def _take_epoch(self) -> tuple[Epoch, Position, list[Run]]:
+        """The next epoch, the place in it, and the steps that are left."""
         if self._position.is_taken:
             self._position = self._start_of(self._position.epoch + 1)
         position = self._position
@@ -198,9 +197,9 @@ class Loader:
             last=self.last,
             widths_of=self._widths,
         )
-        epoch.runs(position.rows)  # an epoch that cannot be dealt out must raise before it counts as taken
+        runs = epoch.runs(position.rows)  # an epoch that cannot be dealt out must raise before it counts as taken
         position.is_taken = True
-        return epoch, position
+        return epoch, position, runs
 
     def _unbundled(self, bundles: Iterable[Made], failed: set[int | None]) -> Iterator[Any]:
         for made in bundles:
