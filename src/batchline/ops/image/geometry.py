@@ -24,8 +24,9 @@ from batchline.ops.image.fields import (
     to_dtype,
     to_kernel_dtype,
 )
-from batchline.ops.image.fusion import Border, FusingOp, Rendering
+from batchline.ops.image.fusion import FusingOp
 from batchline.ops.image.plan import Geometry, Plans
+from batchline.ops.image.renderer import Border, Rendering
 
 # With antialiasing, and without.
 FILTERS = {

@@ -18,7 +18,8 @@ from batchline.ops.base import Op, OpColumn
 from batchline.ops.image import arguments, fields
 from batchline.ops.image.arguments import ChannelValues, per_channel, set_arguments
 from batchline.ops.image.fields import FLOAT32, KERNEL_DTYPES, SCALE_GAP, AxisOrder, dimensions
-from batchline.ops.image.fusion import FusingOp, Rendering, Scaling
+from batchline.ops.image.fusion import FusingOp
+from batchline.ops.image.renderer import Rendering, Scaling
 
 # In the kernel's order: the name, the amount that changes nothing, and the limits.
 JITTERS = (

@@ -1,15 +1,12 @@
-"""The workloads' data, made from a seed. Each function fills the folder of its own name."""
+"""Arrays, photos, voices, containers and tables."""
 
 import io
 import json
 import os
 import shutil
 import struct
-import subprocess
-import sys
 import wave
 import zipfile
-from functools import cached_property
 from pathlib import Path
 
 import google_crc32c
@@ -17,56 +14,11 @@ import numpy as np
 from PIL import Image
 
 import batchline as bl
-from benchmarks.environments import python_of
+from benchmarks.data import Data, Random, grainy, place, view_of
 from benchmarks.workloads import LISTED_FILES, RECORD_BYTES, SMALL_EXAMPLES, SMALL_SHARDS
 
-SCIKIT_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png", "rocket.jpg")
 PHOTO_SIZES = ((500, 375), (500, 375), (500, 333), (375, 500))
 SHARD_COPIES = 8
-
-Random = np.random.Generator
-
-
-class Data:
-    """The datasets of one seed, each made when it is first needed."""
-
-    def __init__(self, work: Path, seed: int) -> None:
-        self.work, self.seed, self.folder = work, seed, work / f"seed-{seed}"
-
-    def need(self, name: str) -> Path:
-        target, partial = self.folder / name, self.folder / f"{name}.partial"
-        if not target.exists():
-            print(f"making {target}", file=sys.stderr)
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            globals()[name](self, partial, np.random.default_rng([self.seed, *name.encode()]))
-            os.sync()  # or the writing would go on during the timings
-            partial.rename(target)
-        return target
-
-    def from_debian(self, package: str, path: str) -> Path:
-        """A folder of a Debian package: the installed one, or else one unpacked here, which needs no root."""
-        unpacked = self.work / package
-        if Path("/", path).is_dir():
-            return Path("/", path)
-        if not (unpacked / path).is_dir():
-            unpacked.mkdir(parents=True, exist_ok=True)
-            subprocess.run(["apt-get", "download", package], cwd=unpacked, check=True)
-            subprocess.run(["dpkg-deb", "--extract", next(unpacked.glob("*.deb")), unpacked], check=True)
-        return unpacked / path
-
-    @cached_property
-    def wallpapers(self) -> list[Image.Image]:
-        folder = self.from_debian("mate-backgrounds", "usr/share/backgrounds/mate/nature")
-        return [Image.open(path).convert("RGB") for path in sorted(folder.glob("*.jpg"))]
-
-    @cached_property
-    def originals(self) -> list[Image.Image]:
-        """Real photographs to cut pictures from. The detailed ones count three times."""
-        bundled = next(python_of(self.work, "torch").parents[1].glob("lib/*/site-packages/skimage/data"))
-        detailed = [Image.open(bundled / name).convert("RGB") for name in SCIKIT_PHOTOS]
-        smooth = [photo.resize((800, 800 * photo.height // photo.width), Image.LANCZOS) for photo in self.wallpapers]
-        return 3 * detailed + smooth
 
 
 def fashion(data: Data, out: Path, rng: Random) -> None:
@@ -87,30 +39,30 @@ def cifar(data: Data, out: Path, rng: Random) -> None:
 def photos(data: Data, out: Path, rng: Random) -> None:
     """JPEGs like ImageNet's: about 105 KB, six in seven without chroma subsampling."""
     for number in range(2560):
-        picture = _grainy(_view_of(data.originals, PHOTO_SIZES[rng.integers(4)], 0.8, rng), rng)
+        picture = grainy(view_of(data.originals, PHOTO_SIZES[rng.integers(4)], 0.8, rng), rng)
         subsampling = "4:4:4" if number % 7 else "4:2:0"
-        picture.save(_place(out, number, 10, "jpg"), quality=96, optimize=True, subsampling=subsampling)
+        picture.save(place(out, number, 10, "jpg"), quality=96, optimize=True, subsampling=subsampling)
 
 
 def large_photos(data: Data, out: Path, rng: Random) -> None:
     """12 megapixels, as a phone saves them."""
     for number in range(48):
-        _grainy(_view_of(data.wallpapers, (4000, 3000), 0.8, rng), rng).save(_place(out, number, 4, "jpg"), quality=92)
+        grainy(view_of(data.wallpapers, (4000, 3000), 0.8, rng), rng).save(place(out, number, 4, "jpg"), quality=92)
 
 
 def faces(data: Data, out: Path, rng: Random) -> None:
     for number in range(4096):
-        _view_of(data.originals, (160, 160), 0.4, rng).save(_place(out, number, 16, "jpg"), quality=90)
+        view_of(data.originals, (160, 160), 0.4, rng).save(place(out, number, 16, "jpg"), quality=90)
 
 
 def voices(data: Data, out: Path, rng: Random) -> None:
     for number in range(4096):
-        _write_tone(_place(out, number, 16, "wav"), 16_000, rng)
+        _write_tone(place(out, number, 16, "wav"), 16_000, rng)
 
 
 def recordings(data: Data, out: Path, rng: Random) -> None:
     for number in range(1024):
-        _write_tone(_place(out, number, 16, "wav"), 44_100, rng)
+        _write_tone(place(out, number, 16, "wav"), 44_100, rng)
 
 
 def tenfold_pairs(data: Data, out: Path, rng: Random) -> None:
@@ -168,26 +120,6 @@ def digits(data: Data, out: Path, rng: Random) -> None:
         (folder / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels.tobytes())
 
 
-def _place(out: Path, number: int, classes: int, suffix: str) -> Path:
-    folder = out / f"class{number % classes:03}"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{number:06}.{suffix}"
-
-
-def _view_of(sources: list[Image.Image], size: tuple[int, int], least: float, rng: Random) -> Image.Image:
-    """A random part of a random source, from `least` of the largest that fits up to all of it."""
-    source = sources[rng.integers(len(sources))]
-    extent = np.multiply(size, np.divide(source.size, size).min() * rng.uniform(least, 0.999))
-    corner = rng.uniform(0, source.size - extent)
-    return source.resize(size, Image.BICUBIC, box=(*corner, *(corner + extent)))
-
-
-def _grainy(picture: Image.Image, rng: Random) -> Image.Image:
-    """Put back the sensor noise that resizing smooths away, since it is much of a real photo's decoding time."""
-    grain = 2.5 * rng.standard_normal((picture.height, picture.width, 1), np.float32)
-    return Image.fromarray((picture + grain).clip(0, 255).astype(np.uint8))
-
-
 def _write_tone(path: Path, rate: int, rng: Random) -> None:
     seconds = np.arange(rng.integers(rate, 3 * rate + 1)) / rate
     samples = np.sin(2 * np.pi * rng.uniform(80, 800) * seconds) + rng.uniform(-0.1, 0.1, len(seconds))
@@ -201,7 +133,7 @@ def _write_tone(path: Path, rate: int, rng: Random) -> None:
 def _link_files(source: Path, out: Path, count: int, classes: int) -> None:
     files = sorted(source.glob("*/*"))
     for number in range(count):
-        os.link(files[number % len(files)], _place(out, number, classes, files[0].suffix[1:]))
+        os.link(files[number % len(files)], place(out, number, classes, files[0].suffix[1:]))
 
 
 def _write_noise(path: Path, header: bytes, size: int, rng: Random) -> None:
