@@ -16,7 +16,7 @@ def module(monkeypatch):
 
 def test_every_job_names_data_and_contenders_that_exist(module):
     for job in module("jobs").JOBS.values():
-        assert all(hasattr(module("data"), name) for name in [*job.data.split(), *filter(None, [job.temporary])])
+        assert all(module("data").maker(name) for name in [*job.data.split(), *filter(None, [job.temporary])])
         for run in filter(None, (run for row in job.rows for run in (row.ours, row.peer))):
             file, function = run.subject.split(".")
             tree = ast.parse((ROOT / "benchmarks" / "contenders" / f"{file}.py").read_text())
