@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 
 
 def width(path):

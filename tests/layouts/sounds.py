@@ -64,7 +64,7 @@ def every_form(root, folder, files):
 
 
 def unexplained(source):
-    from batchline.opening.catalog import find_catalog
+    from batchline.opening.discovery import find_catalog
 
     return find_catalog(source).unexplained
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.layouts.annotated import HEIGHT, WIDTH, coco_files, coco_json, coco_object, mask, picture, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # pycocotools' own

@@ -14,7 +14,7 @@ import pytest
 import batchline as bl
 from batchline.layouts import table
 from batchline.layouts.base import BuiltSplit, LayoutMatch
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.dataset_files import names, numbers
 
 PAGE = Path(__file__).parents[2] / "docs" / "custom-formats.md"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.dataset_files import names, suggested
 
 CARD = b"""---

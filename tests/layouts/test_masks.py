@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.layouts.annotated import mask, picture, values
 
 MASKS = [mask(1).tolist(), mask(2).tolist()]

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.layouts.annotated import coco_json, coco_object, mask, picture, values
 from tests.layouts.test_voc import xml
 

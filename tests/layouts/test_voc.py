@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.layouts.annotated import mask, picture, values
 
 BOX = "<bndbox><xmax>4</xmax><xmin>1</xmin><ymax>6</ymax><ymin>2</ymin></bndbox>"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.layouts.annotated import mask, picture, values
 
 BOX, PIXELS = b"1 0.5 0.5 0.2 0.5\n", [8, 3, 12, 9]

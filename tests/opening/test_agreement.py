@@ -5,7 +5,7 @@ import random
 import pytest
 
 import batchline as bl
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.dataset_files import numbers
 
 SPLIT_SETS = [

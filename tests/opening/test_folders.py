@@ -6,7 +6,7 @@ import pytest
 
 import batchline as bl
 from batchline.codecs.audio import encode_wav
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from batchline.storage.loose_files import LooseFiles
 from batchline.storage.paths import Paths, pack
 from tests.dataset_files import names

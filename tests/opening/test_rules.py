@@ -10,7 +10,7 @@ import pytest
 
 import batchline as bl
 from batchline.codecs.audio import encode_wav
-from batchline.opening.catalog import find_catalog
+from batchline.opening.discovery import find_catalog
 from tests.dataset_files import names, numbers, suggested
 
 WAV = encode_wav(np.zeros(8000, np.float32), 8000)

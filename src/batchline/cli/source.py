@@ -59,7 +59,7 @@ class SourceArguments:
 
     @functools.cached_property
     def catalog(self) -> "SourceCatalog":
-        from batchline.opening.catalog import find_catalog
+        from batchline.opening.discovery import find_catalog
 
         options = {
             name: getattr(self, name) for name in ("layout", "header_bytes", "footer_bytes", "hop_bytes", "tail")

@@ -1,41 +1,30 @@
 """The files of a source by path, with each archive's members where unpacking would put them."""
 
-import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchline.codecs.media import kind_by_name
-from batchline.core.errors import Error
 from batchline.formats.detection import (
     ARCHIVE_SUFFIXES,
     DetectedFile,
     FormatDetector,
     ListedFile,
-    is_document,
     stub_fault,
     suffix_of,
 )
-from batchline.formats.split_names import plain_split, split_in
-from batchline.storage import cache
+from batchline.formats.mounting import Surroundings, mount, size_in
 from batchline.storage.blobs import Blobs
-from batchline.storage.compression import ARCHIVES, CHUNK_BYTES, SUFFIXES, TAR, TAR_SUFFIXES, Unpacked
+from batchline.storage.compression import ARCHIVES, SUFFIXES, TAR_SUFFIXES
 from batchline.storage.files import File
 from batchline.storage.paths import Paths, pack
-from batchline.storage.trees import DiskTree, Run, Tree, is_hidden, runs_of
+from batchline.storage.trees import DiskTree, Run, Tree, folder_names
 
 if TYPE_CHECKING:
     from batchline.storage.archives import Archive
 
-COMPARED_SIZES = 1000  # of an archive's members, with those of their unpacked copies
-FIRST_MEMBERS_BYTES = 1 << 20
 FEW_FILES = 8
 TRIED_SUFFIXES = ("", ".gz", ".zst", ".xz", ".bz2")
 _PIECE = re.compile(r"part[a-z]{2}$")  # of an archive that `split` has cut up; the first looks like a damaged one
@@ -54,12 +43,6 @@ class ListedRun(NamedTuple):
 
     def files(self) -> list[ListedFile]:
         return [ListedFile(self.tree, self.folder + name, self.rank, self.is_named, self.depth) for name in self.names]
-
-
-class _UnpackedCopy(NamedTuple):
-    place: str  # the folder into which an archive was unpacked
-    wrapper: str  # the archive's own folders that were dropped
-    missing: list[Run]
 
 
 class FileIndex:
@@ -206,69 +189,14 @@ class FileIndex:
                 self._mount(found)
 
     def _mount(self, found: DetectedFile) -> None:
-        listed = found.listed
-        if not listed.is_named and self._is_unpacked_stream(found):
-            self.archives[listed] = None
-            return
-        archive = _open(found)
-        members = list(archive.walk())
-        if not listed.is_named and self._is_unpacked(found, members, lambda path: _size(archive, path)):
-            self.archives[listed] = None
-            return
-        self.archives[listed], archive.shown_as = archive, _mount_point(found, members)
-        self.wrappers[archive] = archive.shown_as + _wrapper(members)
-        runs = (Run(archive.shown_as + folder, names) for folder, names in members)
-        self.add(archive, runs, listed.rank, False, found.depth + 1)
+        mounted = mount(found, Surroundings(self._names, self._size, self.location))
+        self.archives[found.listed] = mounted and mounted.archive
+        if mounted:
+            self.wrappers[mounted.archive] = mounted.wrapper
+            self.add(mounted.archive, mounted.runs, found.listed.rank, False, found.depth + 1)
 
-    def _is_unpacked_stream(self, found: DetectedFile) -> bool:
-        """`_is_unpacked` for a compressed tar, without keeping a second copy that could fill the disk."""
-        if found.kind != TAR or not isinstance(found.file, Unpacked):
-            return False
-        from batchline.storage import tar
-
-        if not self._copy_of(found, _visible_runs(tar.first_members(found.file.head(FIRST_MEMBERS_BYTES)).names)):
-            return False
-        sizes = _streamed_sizes(found.file)
-        return self._is_unpacked(found, _visible_runs(sizes), sizes.__getitem__)
-
-    def _copy_of(self, found: DetectedFile, members: list[Run]) -> _UnpackedCopy | None:
-        """Where most of the members lie unpacked, if any do."""
-        best, most = None, sum(len(run.names) for run in members)
-        for place in (found.listed.folder, f"{found.listed.folder}{_stem(found)}/"):
-            names = self._names(place) - {found.listed.name}
-            for wrapper in dict.fromkeys(("", _wrapper(members))) if names else ():
-                missing = []
-                for folder, own in members:
-                    top, slash, _ = (inner := folder[len(wrapper) :]).partition("/")
-                    there = self._names(place + inner) if top + slash in names else set() if inner else names
-                    absent = [name for name in own if name not in there] if there else own
-                    missing += [Run(folder, absent)] if absent else []
-                if (count := sum(len(run.names) for run in missing)) < most:
-                    best, most = _UnpackedCopy(place, wrapper, missing), count
-        return best
-
-    def _is_unpacked(self, found: DetectedFile, members: list[Run], size_of: Callable[[str], int | None]) -> bool:
-        """Whether all that an archive holds lies beside it. Raises if only some does."""
-        if (copy := self._copy_of(found, members := _without_documents(members))) is None:
-            return False
-        if copy.missing:
-            problem = f"lacks {copy.missing[0].folder}{copy.missing[0].names[0]}"
-        else:
-            paths = [folder + name for folder, names in members for name in names]
-            sample = {
-                path: copy.place + path[len(copy.wrapper) :] for path in paths[:: len(paths) // COMPARED_SIZES + 1]
-            }
-            sizes = ((path, (there := self._locate(own)) and _size(there.tree, own)) for path, own in sample.items())
-            if not (changed := next((path for path, size in sizes if size != size_of(path)), None)):
-                return True
-            problem = f"has another {changed}"
-        inner = self.location(copy.place + _wrapper(members)[len(copy.wrapper) :])
-        is_own_folder = inner != self.location(found.listed.folder) and os.path.isdir(inner)
-        other = f"the copy as it is with bl.open({inner!r})" if is_own_folder else "move it away to open the rest"
-        raise Error(
-            f"The copy of {found.file.name} that lies beside it {problem}, so it is incomplete or has been changed. "
-            f"Open the archive with bl.open({found.file.name!r}), or {other}."
-        )
+    def _size(self, path: str) -> int | None:
+        return size_in(there.tree, path) if (there := self._locate(path)) else None
 
 
 class Neighbours:
@@ -297,31 +225,6 @@ class Neighbours:
         return tree.blobs(Paths(pack(paths)))
 
 
-def folder_names(location: str, most: int | None = None) -> list[str]:
-    """The visible names in a folder on disk, with a slash after those of folders. Empty if there are over `most`."""
-    names = []
-    with suppress(OSError), os.scandir(location) as entries:
-        for entry in entries:
-            if not is_hidden(entry.name):
-                with suppress(OSError):  # a link that leads to itself
-                    names.append(entry.name + "/" * entry.is_dir())
-            if most is not None and len(names) > most:
-                return []
-    return names
-
-
-def common_folder(folders: Collection[str]) -> str:
-    """The innermost folder that holds all of these. Folders are empty or end in a slash."""
-    common = posixpath.commonpath([min(folders), max(folders)]) if folders else ""
-    return f"{common}/" if common else ""
-
-
-def _wrapper(members: list[Run]) -> str:
-    """The folders that hold all of an archive but its documents, down to the first that names a split."""
-    common = common_folder(_data_folders(members)).split("/")[:-1]
-    return "".join(f"{name}/" for name in takewhile(lambda name: not plain_split(name), common))
-
-
 def _by_kind(
     tree: Tree, runs: Iterable[Run], rank: int = 0, is_named: bool = False, depth: int = 0
 ) -> Iterator[ListedRun]:
@@ -347,88 +250,3 @@ def _possible_archives(run: ListedRun) -> list[ListedFile]:
         plain = [name for name in run.names if suffix_of(name) in ("", ".bin") and not _PIECE.search(name)]
         names = [name for name in run.names if name in names or name in plain]
     return run._replace(names=names).files()
-
-
-def _size(tree: Tree, path: str) -> int | None:
-    return file.size if (file := tree.file(path)) else None
-
-
-def _data_folders(members: list[Run]) -> set[str]:
-    """The folders that hold more than documents, or else all."""
-    found = {folder for folder, names in members if any(kind_by_name(name) or not is_document(name) for name in names)}
-    return found or {run.folder for run in members}
-
-
-def _without_documents(members: list[Run]) -> list[Run]:
-    """Less the READMEs and the like at an archive's top, which say nothing about whether its data is there."""
-    top = common_folder(_data_folders(members))
-    runs = (
-        run._replace(names=[name for name in run.names if kind_by_name(name) or not is_document(name)])
-        if top.startswith(run.folder) or not run.folder.startswith(top)
-        else run
-        for run in members
-    )
-    return [run for run in runs if run.names] or members
-
-
-def _normal(name: str) -> str:
-    return posixpath.normpath(f"/{name}").lstrip("/")
-
-
-def _visible_runs(names: Iterable[str]) -> list[Run]:
-    paths = (path for path in map(_normal, names) if path and not any(map(is_hidden, path.split("/"))))
-    return list(runs_of(sorted(paths)))
-
-
-def _stem(found: DetectedFile) -> str:
-    return posixpath.splitext(posixpath.basename(found.file.path))[0]
-
-
-def _mount_point(found: DetectedFile, members: list[Run]) -> str:
-    """An archive gets a folder of its own name if it has no folders, or if only that name tells its split."""
-    folder, stem = found.listed.folder, _stem(found)
-    inner = _data_folders(members)
-    depth = common_folder(inner).count("/") + 1
-    names = {name for each in inner for name in each.split("/")[:depth]}
-    tells_split = split_in(stem) and not any(name == stem or plain_split(name) for name in names)
-    return f"{folder}{stem}/" if (inner == {""} or tells_split) and members != [Run("", [stem])] else folder
-
-
-def _open(found: DetectedFile) -> "Archive":
-    if found.kind == TAR:
-        from batchline.storage.archives import Archive
-
-        return Archive(found.file)
-    from batchline.storage.zips import Zip
-
-    return Zip(found.file)
-
-
-def _streamed_sizes(file: Unpacked) -> dict[str, int]:
-    """The size of each member of a compressed tar, which is read through and not kept."""
-    found = cache.arrays("member-sizes", file.identity, partial(_scan_stream, file), source=file.name)
-    return dict(zip(Paths(found["names"].tobytes()).all(), found["sizes"].tolist(), strict=True))
-
-
-def _scan_stream(file: Unpacked) -> cache.Arrays:
-    import tarfile
-
-    try:
-        with tarfile.open(fileobj=_ChunkReader(file), mode="r|") as archive:
-            sizes = {_normal(member.name): member.size for member in archive if member.isfile()}
-    except tarfile.TarError as error:
-        raise Error(
-            f"{file.name} is an incomplete or damaged tar ({error}). Download it again, or move it away."
-        ) from error
-    return {"names": np.frombuffer(pack(sizes), np.uint8), "sizes": np.array(list(sizes.values()), np.int64)}
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, file: Unpacked) -> None:
-        self.chunks, self.rest = (chunk for chunk, _ in file.chunks(CHUNK_BYTES) if chunk), memoryview(b"")
-
-    def readinto(self, buffer: Any) -> int:
-        self.rest = self.rest or memoryview(next(self.chunks, b""))
-        size = min(len(buffer), len(self.rest))
-        buffer[:size], self.rest = self.rest[:size], self.rest[size:]
-        return size

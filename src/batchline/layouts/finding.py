@@ -9,11 +9,11 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from batchline.formats.detection import FormatDetector
-from batchline.formats.file_index import FileIndex, folder_names
+from batchline.formats.file_index import FileIndex
 from batchline.layouts import table
 from batchline.layouts.base import FileView, InnerFolder, LayoutMatch, glob_regex, longest_literal
 from batchline.layouts.table import LayoutEntry
-from batchline.storage.trees import DiskTree
+from batchline.storage.trees import DiskTree, folder_names
 
 LEVELS_ABOVE = 4
 MOST_NAMES = 1000  # a folder with more is searched for markers only when it is listed anyway

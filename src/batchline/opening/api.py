@@ -9,8 +9,8 @@ from batchline.core.errors import unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.formats.split_names import in_order, usual_names
 from batchline.opening import fields
-from batchline.opening.catalog import find_catalog, open_source
 from batchline.opening.class_folders import shared_classes
+from batchline.opening.discovery import find_catalog
 from batchline.opening.recipe import recipes
 from batchline.opening.splitting import chosen_split
 
@@ -45,7 +45,7 @@ def open(
     """
     if _is_object(source):
         return _open_object(source, split, format, classes, label, **options)
-    return open_source(source, split=split, classes=classes, label=label, format=format, **options)
+    return find_catalog(source, format, **options).open(split, classes, label)
 
 
 def splits(source: Any, *, format: str | None = None, **options: Any) -> list[str]:

@@ -1,13 +1,9 @@
-"""The catalog of a source, and the steps that lead to it.
-
-Opening is: expand the source to files (`sources`), ask the layouts, or else classify the files (`classify`) and divide
-them into splits (`splitting`); then read one split (`reading`) and name its classes (`class_folders`, `fields`).
-"""
+"""The catalog of a source, from which its splits are opened."""
 
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,28 +11,20 @@ from typing import Any
 
 from batchline.codecs.media import MEDIA
 from batchline.core.column import Column, fingerprints
-from batchline.core.errors import Error, UnknownNameError, unknown_name
+from batchline.core.errors import Error, UnknownNameError
 from batchline.core.hashing import digest
 from batchline.dataset.dataset import Dataset
-from batchline.formats import folder, registry
-from batchline.formats.detection import TABLE_FORMATS, FormatDetector
-from batchline.formats.file_index import FileIndex
+from batchline.formats import folder
 from batchline.formats.labels import is_integer, refuse_twin_spellings
-from batchline.formats.split_names import in_order, plain_split, sole_split, usual_names
-from batchline.layouts.base import BuiltSplit, FileView, InnerFolder, LayoutMatch
-from batchline.layouts.finding import find_layouts
-from batchline.opening import class_folders, fields, folder_meanings, known_layouts, reading, sources
-from batchline.opening.classify import SourceContents, classify, lone_wrapper
+from batchline.layouts.base import BuiltSplit, FileView
+from batchline.opening import class_folders, fields, folder_roles, reading, side_lists, sources
+from batchline.opening.classify import SourceContents
 from batchline.opening.reading import StoredRows
 from batchline.opening.recipe import Recipe
-from batchline.opening.sources import ExpandedSource
-from batchline.opening.splitting import DataSplit, MediaSplit, chosen_split, divide, joined, lone_split
+from batchline.opening.sources import Advisor, ExpandedSource
+from batchline.opening.splitting import DataSplit, MediaSplit, chosen_split
 from batchline.storage import cache
-from batchline.storage.compression import plain_name
 from batchline.storage.files import File
-from batchline.storage.remote.urls import is_url
-
-TABLE_OPTIONS = {"encoding", "delimiter", "decimal", "header", "text"}
 
 AnySplit = DataSplit | MediaSplit | BuiltSplit
 
@@ -46,6 +34,7 @@ class SourceCatalog:
     """The format, splits and files found at a path. `find_catalog` makes it."""
 
     source: ExpandedSource
+    find: "Callable[..., SourceCatalog]"  # `find_catalog`, for the splits beside it, for advice and for pickles
     splits: Mapping[str | None, AnySplit]  # train, val and test first; the one key None if there are none
     reason: str  # why the source is read as it is
     layout: str | None = None  # the name of the well-known layout that it has
@@ -117,7 +106,9 @@ class SourceCatalog:
         paths = self.source.locations() + [view.location() for view in self.views if "" not in view.targets]
         ids = "" if isinstance(chosen, DataSplit) else fingerprints(ds.ids)
         outline = digest([each.classes for each in ds.fields.values()], ids)
-        return Recipe(open_source, self.typed, arguments, paths, [*files.values()], outline).attach(ds)
+        return Recipe(partial(_open_again, self.find), self.typed, arguments, paths, [*files.values()], outline).attach(
+            ds
+        )
 
     def _fill(self, label: str | None) -> dict[str, Any]:
         return fields.fill_by_stored_name(self.arguments.get("fill"), label)
@@ -158,14 +149,14 @@ class SourceCatalog:
         advisor = self._advisor(name)
         labels = class_folders.folder_labels(advisor, split, others, self._class_folders_beside, is_trusted)
         if self.source.is_whole and not is_trusted:
-            folder_meanings.check_split_names(advisor, others)
-            folder_meanings.check_lists(advisor, self.contents.lists, split.media, name, labels is not None)
+            folder_roles.check_split_names(advisor, others)
+            side_lists.check_lists(advisor, self.contents.lists, split.media, name, labels is not None)
         return (
             rows if labels is None else rows._replace(ds=Dataset({**rows.ds.columns, "label": labels}, ids=rows.ds.ids))
         )
 
-    def _advisor(self, split: str | None) -> folder_meanings.Advisor:
-        return folder_meanings.Advisor(self.source, partial(_working_call, self.arguments, split))
+    def _advisor(self, split: str | None) -> Advisor:
+        return Advisor(self.source, partial(working_call, self.find, self.arguments, split))
 
     def _beside(self) -> list[str]:
         """The other splits that lie beside a source that is one split. They are numbered together."""
@@ -181,7 +172,7 @@ class SourceCatalog:
                 if os.path.isdir(location):
                     found.append(class_folders.class_folders_at(location, own))
                 else:
-                    splits = find_catalog(location, "folder").splits.values()
+                    splits = self.find(location, "folder").splits.values()
                     found += [class_folders.class_folders_in(each) for each in splits if isinstance(each, MediaSplit)]
         return found
 
@@ -216,7 +207,7 @@ class SourceCatalog:
         are_files = all(map(os.path.isfile, beside)) and self.format != "folder"
         for source in [beside] if beside and are_files else beside:
             with suppress(Error):
-                found += find_catalog(source, **self.arguments)._other_class_names(None, field, fill)
+                found += self.find(source, **self.arguments)._other_class_names(None, field, fill)
         return found
 
     def _other_class_names(self, but: AnySplit | None, field: str, fill: Mapping[str, Any]) -> list[set[str]]:
@@ -241,14 +232,19 @@ class SourceCatalog:
         return cache.arrays("labels", key, scan, source=self.source.name)
 
 
-def _working_call(
-    arguments: Mapping[str, Any], split: str | None, location: str, label: str | None = None, **options: Any
+def working_call(
+    find: Callable[..., SourceCatalog],
+    arguments: Mapping[str, Any],
+    split: str | None,
+    location: str,
+    label: str | None = None,
+    **options: Any,
 ) -> str | None:
     """The call that opens `location` with these options, if it gives a row with media. `arguments` are the user's."""
     if options.get("format") == "folder" and "media" in arguments:
         options["media"] = arguments["media"]
     with suppress(Error):
-        found = find_catalog(location, storage_options=arguments.get("storage_options"), **options)
+        found = find(location, storage_options=arguments.get("storage_options"), **options)
         name = split if split in found.splits else found.split_names[0]
         ds = found.open(name, label=label)
         media = [column for column in ds.columns.values() if column.field.kind in MEDIA]
@@ -266,144 +262,13 @@ def _has_words(class_names: Callable[[], list[set[str]]]) -> bool:
     return False
 
 
-def open_source(
-    source: sources.SourcePaths,
+def _open_again(
+    find: Callable[..., SourceCatalog],
+    source: str | list[str],
     *,
     split: str | None,
-    classes: Iterable[object] | None,
+    classes: list[str] | None,
     label: str | None,
     **options: Any,
 ) -> Dataset:
-    """`bl.open` for paths and URLs, which is also how a pickle opens them again."""
-    return find_catalog(source, **options).open(split, classes, label)
-
-
-def find_catalog(source: sources.SourcePaths, format: str | None = None, **options: Any) -> SourceCatalog:
-    """Look over a source, without reading its rows. The arguments are those of `bl.open`."""
-    typed, arguments = sources.absolute(source), options | {"format": format}
-    expanded = _expand(typed, options.pop("storage_options", None))
-    fields.fill_by_stored_name(options.pop("fill", None), None)
-    options = {name: value for name, value in options.items() if value is not None or name not in ("layout", "files")}
-    format = registry.resolve(format) if format else _implied_format(options)
-    has_templates = "files" in options and format in (None, "folder") and not options.keys() & TABLE_OPTIONS
-    index = _index(expanded, FormatDetector(format, among=TABLE_FORMATS if "files" in options else None))
-    if has_templates:
-        catalog = _from_templates(expanded, index, options)
-    else:
-        catalog = _from_layout(expanded, index, options, arguments) if not format and "media" not in options else None
-    return replace(catalog or _from_contents(expanded, index, options), typed=typed, arguments=arguments)
-
-
-def _expand(source: str | list[str], storage_options: Mapping[str, Any] | None) -> ExpandedSource:
-    if not any(map(is_url, [source] if isinstance(source, str) else source)):
-        return sources.expand(source)
-    from batchline.opening import remote_sources
-
-    return remote_sources.expand(source, storage_options)
-
-
-def _implied_format(options: Mapping[str, Any]) -> str | None:
-    return "layout" if "layout" in options else "table" if options.keys() & TABLE_OPTIONS else None
-
-
-def _index(source: ExpandedSource, detector: FormatDetector) -> FileIndex:
-    if source.is_whole and source.items[0].paths == [""]:
-        return FileIndex(detector, source.items[0].tree)
-    index = FileIndex(detector)
-    for rank, item in enumerate(source.items):
-        index.add(item.tree, item.runs(), rank, item.is_named)
-    return index
-
-
-def _from_templates(source: ExpandedSource, index: FileIndex, options: Mapping[str, Any]) -> SourceCatalog | None:
-    from batchline.opening import templates
-
-    parsed, runs = templates.parse(options["files"]), index.walk()
-    if index.detector.format is None and templates.has_table(runs, parsed, index.detector):
-        return None
-    for name in options.keys() - {"files"}:
-        raise unknown_name("option beside files= on a folder", name, ["files", "fill"])
-    view, wrapper = FileView(index), lone_wrapper(index, {run.tree for run in runs})
-    splits = templates.template_splits(source, view, runs, parsed, wrapper)
-    if list(splits) == [None]:
-        splits = {_title(source, index): splits[None]}
-    return _named(source, splits, reason="its paths match the templates of files=", views=[view])
-
-
-def _from_layout(
-    source: ExpandedSource, index: FileIndex, options: Mapping[str, Any], arguments: Mapping[str, Any]
-) -> SourceCatalog | None:
-    is_local = source.is_whole and os.path.exists(source.name)
-    if not source.is_whole and not (source.is_file_list and index.walk() and len(index.archives) >= len(source.items)):
-        return None
-    if not (found := find_layouts(index, source.name if is_local else None, options)):
-        return None
-    name, files, answer, taken = found[0]
-    known_layouts.check_nothing_else(source, index, found)
-    if isinstance(answer, InnerFolder) and len(found) == 1:
-        if files.index.trees(files.root + answer.folder)[0].source:
-            return None
-        rest = {key: value for key, value in arguments.items() if key not in taken}
-        inner = find_catalog(files.location(answer.folder), **rest)
-        return replace(inner, layout=inner.layout or name, reason=f"{answer.reason}; {inner.reason}")
-    try:
-        splits = known_layouts.layout_splits(source, found)
-    except Error as error:
-        advisor = folder_meanings.Advisor(source, partial(_working_call, arguments, None))
-        media = [folder.MediaRun.of(run.tree, run.folder, run.kind, run.names) for run in index.walk() if run.kind]
-        if len(found) > 1 and (call := folder_meanings.roles_in_classes(advisor, media)):
-            raise Error(f"{error} If their folders are classes: {call}.") from None
-        raise
-    rest = {key: value for key, value in options.items() if key not in taken}
-    for key in rest if all(isinstance(split, BuiltSplit) for split in splits.values()) else ():
-        raise unknown_name(f"option of the {name} layout", key, taken)
-    views, leftovers = [each.files for each in found], partial(known_layouts.unaccounted, index, found)
-    fixed = list(splits) if isinstance(answer, LayoutMatch) and answer.keeps_names else []
-    return _named(
-        source, splits, fixed, reason=answer.reason, layout=name, views=views, leftovers=leftovers, options=rest
-    )
-
-
-def _from_contents(source: ExpandedSource, index: FileIndex, options: Mapping[str, Any]) -> SourceCatalog:
-    contents = classify(source, index, index.walk(), wants_table="files" in options)
-    division = divide(source, contents, options)
-    splits = {name: known_layouts.with_manifest_spans(index, split) for name, split in division.splits.items()}
-    if list(splits) == [None]:
-        folders = [run.folder for run in contents.media] + [found.listed.folder for found in contents.metadata]
-        splits = {lone_split(set(folders), _title(source, index)): splits[None]}
-    left_out = contents.left_out + Counter(other=len(division.unexplained))
-    first = next(iter(splits.values()))
-    reason = (
-        "it holds media files, and no other data" if first.format == "folder" else "its files' content shows the format"
-    )
-    return _named(
-        source,
-        splits,
-        division.inner,
-        reason="format= or an option names the format" if index.detector.format else reason,
-        joined=known_layouts.with_manifest_spans(index, joined(contents, division)) if source.is_file_list else None,
-        contents=replace(contents, left_out=left_out),
-        leftovers=partial(list, [*contents.unexplained, *division.unexplained]),
-        options=options,
-    )
-
-
-def _title(source: ExpandedSource, index: FileIndex) -> str | None:
-    """The name of the folder or the lone archive that holds all of a source, if it is that of a split."""
-    archives = [listed.name for listed, archive in index.archives.items() if archive and not listed.tree.source]
-    if len(archives) == 1 and sole_split(stem := posixpath.splitext(plain_name(archives[0]))[0]):
-        return stem
-    name = posixpath.basename(source.items[0].tree.name)
-    return name if plain_split(name) else None
-
-
-def _named(
-    source: ExpandedSource, stored: Mapping[str | None, AnySplit], fixed: Collection[str | None] = (), **known: Any
-) -> SourceCatalog:
-    """The catalog of these splits, under their usual names. Those in `fixed` keep their own."""
-    names = usual_names(filter(None, stored)) | {name: name for name in fixed if name}
-    by_name = {name and names[name]: split for name, split in stored.items()}
-    order: list[str | None] = [*in_order(set(names.values())), None]
-    splits = {name: by_name[name] for name in order if name in by_name}
-    aliases = {usual: names[name] for name, usual in usual_names(names).items()} | names
-    return SourceCatalog(source, splits, stored_names=aliases, **known)
+    return find(source, **options).open(split, classes, label)

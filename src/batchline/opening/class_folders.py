@@ -11,14 +11,13 @@ from batchline.codecs.media import kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error
 from batchline.formats.detection import suffix_of
-from batchline.formats.file_index import folder_names
 from batchline.formats.folder import paths_of
 from batchline.formats.labels import class_column, plain_spelling
 from batchline.formats.split_names import evident_splits, split_words
-from batchline.opening.folder_meanings import MEDIA_FOLDER, Advisor, FolderPaths, doubt
-from batchline.opening.sources import ExpandedSource
+from batchline.opening.folder_roles import MEDIA_FOLDER, FolderPaths, doubt
+from batchline.opening.sources import Advisor, ExpandedSource
 from batchline.opening.splitting import MediaSplit, common_length
-from batchline.storage.trees import DiskTree
+from batchline.storage.trees import DiskTree, folder_names
 
 LEVELS_ABOVE = 3  # how far above a source the folder of its split is looked for
 MOST_SPLITS = 16

@@ -14,10 +14,9 @@ from batchline.formats.base import Source
 from batchline.formats.detection import HEAD_BYTES, DetectedFile, explain, file_pattern, shapes, stub_fault
 from batchline.formats.file_index import Neighbours
 from batchline.formats.split_names import name_pattern, plain_split
-from batchline.opening.classify import COPY_MARK
-from batchline.opening.folder_meanings import Advisor
-from batchline.opening.sources import ExpandedSource, call_text
+from batchline.opening.sources import Advisor, ExpandedSource, call_text
 from batchline.opening.splitting import FIELD_FILE_FORMATS, NUMBERED_SHARD, VERSION, DataSplit, option_names
+from batchline.opening.twins import COPY_MARK
 from batchline.storage.compression import Unpacked, plain_name
 from batchline.storage.files import File
 

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchline.core.errors import Error
 from batchline.storage.remote.urls import is_url
@@ -14,6 +14,7 @@ PathLike = str | os.PathLike[str]
 SourcePaths = PathLike | Iterable[PathLike]
 
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
+CALLS_SHOWN = 4
 WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -53,6 +54,28 @@ class ExpandedSource(NamedTuple):
             for path in item.paths
         )
         return list(map(os.path.normpath, dict.fromkeys(places)))
+
+
+class Advisor(NamedTuple):
+    """Finds the calls that a message can show."""
+
+    source: ExpandedSource
+    attempt: Callable[..., str | None]  # from a location and options to their call, if it gives rows of media
+
+    def first(self, candidates: Iterable[tuple[str, Mapping[str, Any]]]) -> str | None:
+        """The first call that works."""
+        return next(filter(None, (self.attempt(location, **options) for location, options in candidates)), None)
+
+    def each(self, folders: Sequence[str]) -> str:
+        """The calls that open each of these folders alone."""
+        return " or ".join(filter(None, (self.attempt(self.source.below(each)) for each in folders[:CALLS_SHOWN])))
+
+    def refusal(self, problem: str, ways: Mapping[str, str | None], as_folders: str | None) -> Error:
+        """`ways` has the call for each reading, and `as_folders` introduces that with format="folder"."""
+        if as_folders:
+            ways = {**ways, as_folders: self.attempt(self.source.name, format="folder")}
+        shown = [f"{reading}: {call}." for reading, call in ways.items() if call]
+        return Error(" ".join([problem, *(shown or ["Open one folder alone, or describe the paths with files=."])]))
 
 
 def call_text(source: object, arguments: Mapping[str, object]) -> str:

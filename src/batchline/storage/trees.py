@@ -1,9 +1,10 @@
 """Trees of files: folders on a disk here, and archives in `archives`."""
 
 import os
+import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -76,6 +77,25 @@ def runs_of(paths: list[str]) -> Iterator[Run]:
     """Sorted paths, grouped by folder."""
     for folder, group in groupby(paths, lambda path: path[: path.rfind("/") + 1]):
         yield Run(folder, [path[len(folder) :] for path in group])
+
+
+def folder_names(location: str, most: int | None = None) -> list[str]:
+    """The visible names in a folder on disk, with a slash after those of folders. Empty if there are over `most`."""
+    names = []
+    with suppress(OSError), os.scandir(location) as entries:
+        for entry in entries:
+            if not is_hidden(entry.name):
+                with suppress(OSError):  # a link that leads to itself
+                    names.append(entry.name + "/" * entry.is_dir())
+            if most is not None and len(names) > most:
+                return []
+    return names
+
+
+def common_folder(folders: Collection[str]) -> str:
+    """The innermost folder that holds all of these. Folders are empty or end in a slash."""
+    common = posixpath.commonpath([min(folders), max(folders)]) if folders else ""
+    return f"{common}/" if common else ""
 
 
 class DiskTree(Tree):
