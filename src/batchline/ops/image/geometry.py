@@ -1,6 +1,6 @@
 """Geometric ops: resizing, cropping, flipping and warping. Each draws its geometry apart from rendering it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from batchline.core import buffers
 from batchline.core.errors import Error
 from batchline.core.field import Field
-from batchline.ops.base import Op
 from batchline.ops.image import arguments, plan
 from batchline.ops.image.arguments import ChannelValues, set_arguments
 from batchline.ops.image.fields import (
     AxisOrder,
     ImageSize,
-    as_words,
     dimensions,
-    fill_values,
-    to_dtype,
-    to_kernel_dtype,
 )
 from batchline.ops.image.fusion import FusingOp
+from batchline.ops.image.motions import GeometricOp
 from batchline.ops.image.plan import Geometry, Plans
 from batchline.ops.image.renderer import Border, Rendering
+from batchline.ops.image.warping import WarpingOp, Warps
 
 # With antialiasing, and without.
 FILTERS = {
@@ -35,16 +31,6 @@ FILTERS = {
     "nearest": (plan.NEAREST, plan.NEAREST),
     "nearest-exact": (plan.NEAREST_EXACT, plan.NEAREST_EXACT),
 }
-
-
-class GeometricOp(Op, ABC):
-    """An op that moves pixels, and can say where to without seeing them."""
-
-    moves_pixels = True
-
-    @abstractmethod
-    def geometry(self, sizes: ArrayLike, seeds: Any) -> Geometry:
-        """What `apply` does, given the same seeds, to images with these rows of (height, width)."""
 
 
 class PlannedOp(GeometricOp, FusingOp):
@@ -294,7 +280,7 @@ class RandomFlip(PlannedOp):
 
 
 @dataclass(frozen=True)
-class RandomAffine(GeometricOp):
+class RandomAffine(WarpingOp):
     """Rotate, shift, scale and shear each image by random amounts, and keep its size.
 
     Args:
@@ -334,38 +320,13 @@ class RandomAffine(GeometricOp):
             center=None if self.center is None else arguments.numbers("center", self.center, [2]),
         )
 
-    def output(self, field: Field) -> Field:
-        if (channels := dimensions(field)[2]) is not None:
-            fill_values("fill", self.fill, field, channels)
-        return field
-
-    def geometry(self, sizes: ArrayLike, seeds: Any) -> Geometry:
-        sizes = np.array(sizes, np.int64)
-        inverses = self._draw(sizes, seeds)
-        linear = np.linalg.inv(inverses[:, :, :2])
-        shift = 0.5 - linear @ (inverses[:, :, 2:] + 0.5)  # the kernels count from the first pixel's centre
-        return Geometry(np.concatenate([linear, shift], axis=2), sizes)
-
-    def apply(self, batch: NDArray[Any], field: Field, seeds: Any) -> NDArray[Any]:
-        from batchline.ops.image.kernels.pixels import warp
-
-        order, bilinear = AxisOrder.of(field), self.interpolation == "bilinear"
-        height, width, channels = order.split(batch.shape[1:], 1)
-        inverses = self._draw(np.full((len(batch), 2), (height, width)), seeds)
-        convert = to_kernel_dtype if bilinear else as_words
-        images, fill = convert(batch), convert(fill_values("fill", self.fill, field, channels))
-        out = buffers.empty(images.shape, images.dtype)
-        warp(images.dtype.type, bilinear)(order.channels_last(images), order.channels_last(out), inverses, fill)
-        return to_dtype(out, batch.dtype) if bilinear else out.view(batch.dtype)
-
-    def _draw(self, sizes: NDArray[np.int64], seeds: Any) -> NDArray[np.float64]:
-        """For each row, the matrix from an output pixel's column and row to those of its source."""
+    def warps(self, sizes: NDArray[np.int64], seeds: Any) -> Warps:
         from batchline.ops.image.kernels.planning import random_affine
 
         centers = sizes[:, ::-1] / 2 if self.center is None else np.full(sizes.shape, self.center, float)
         inverses = np.empty((len(sizes), 6))
         random_affine(inverses, np.ascontiguousarray(seeds), self._bounds, sizes, np.ascontiguousarray(centers))
-        return inverses.reshape(-1, 2, 3)
+        return Warps(inverses.reshape(-1, 2, 3), sizes)
 
     @cached_property
     def _bounds(self) -> NDArray[np.float64]:
