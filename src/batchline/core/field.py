@@ -33,6 +33,7 @@ class Field:
         shape: The shape of one row. An axis is None where it varies from row to row.
         classes: The name of each label, for a class field that has names.
         rate: Samples a second, for audio whose clips share one known rate.
+        frame_rate: Items a second along the first axis, for features of sound.
         channels_first: Whether an image is (channels, height, width).
         padding: How batches are padded, if `bl.Pad` has said so.
         filler: What pads the field otherwise, such as silence on a log scale. None is each row's lowest value.
@@ -51,6 +52,7 @@ class Field:
     padding: Padding | None = None
     filler: float | None = 0
     value_range: tuple[float, float] | None = field(default=None, compare=False)
+    frame_rate: float | None = None
 
     @property
     def is_numeric(self) -> bool:

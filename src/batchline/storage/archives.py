@@ -13,7 +13,7 @@ from batchline.core.progress import progress
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.storage import cache, tar
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, RowParts
 from batchline.storage.files import File, Slice
 from batchline.storage.paths import Paths, pack
 from batchline.storage.ranges import RangeBlobs
@@ -120,6 +120,9 @@ class ArchiveMembers(RangeBlobs):
         for row in rows[self.file_numbers[rows] < 0].tolist():
             raise RecordError(f"{self.where(row)} is not in the archive. Check the path, and the archive's content.")
         return super().fetch(rows, most)
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        return None if (self.file_numbers[rows] < 0).any() else super().fetch_parts(rows, offsets, sizes)
 
     def where(self, row: int) -> str:
         return f"{self.files[0].name}/{self.paths[row]}"

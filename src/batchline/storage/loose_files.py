@@ -15,7 +15,7 @@ from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, c_function, kerne
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts
 from batchline.storage.files import version
 from batchline.storage.paths import Paths
 from batchline.storage.ranges import pread
@@ -44,37 +44,47 @@ class LooseFiles(Blobs):
         return len(self.paths)
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
-        size = WHOLE if most is None else most
-        with stage("read"):
-            blobs: list[Buffer] = []
-            while len(rows) - len(blobs) >= FEW_FILES and read_files.worth_loading(len(rows) * PYTHON_FILE_SECONDS):
-                many = self._read_many(rows[len(blobs) :], size)
-                if len(many) == len(rows):
-                    return many
-                blobs += many or [self._read_one(int(rows[len(blobs)]), size)]
-            return blobs + [self._read_one(row, size) for row in rows[len(blobs) :].tolist()]
+        return self.fetch_parts(
+            rows, np.zeros(len(rows), np.int64), np.full(len(rows), WHOLE if most is None else most)
+        ).parts
 
-    def _read_many(self, rows: Rows, size: int) -> RaggedBytes:
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts:
+        with stage("read"):
+            parts, row_sizes = list[Buffer](), np.empty(len(rows), np.int64)
+            is_worth_it = len(rows) >= FEW_FILES and read_files.worth_loading(len(rows) * PYTHON_FILE_SECONDS)
+            while (at := len(parts)) < len(rows):
+                if is_worth_it and len(rows) - at >= FEW_FILES:
+                    many = self._read_many(rows[at:], offsets[at:], sizes[at:], row_sizes[at:])
+                    if len(many) == len(rows):
+                        return RowParts(many, row_sizes)
+                    parts += many
+                if len(parts) == at:
+                    part, row_sizes[at] = self._read_one(int(rows[at]), int(offsets[at]), int(sizes[at]))
+                    parts.append(part)
+            return RowParts(parts, row_sizes)
+
+    def _read_many(self, rows: Rows, offsets: Rows, sizes: Rows, row_sizes: Rows) -> RaggedBytes:
         """The first rows, up to one that cannot be read or does not fit the buffer, without holding the GIL."""
-        room = min(size, self.usual_size * 3 // 2) * (len(rows) + FEW_FILES)
+        are_whole = sizes[0] == WHOLE
+        room = self.usual_size * 3 // 2 * (len(rows) + FEW_FILES) if are_whole else int(sizes.sum(dtype=float))
         buffer, ends = buffers.empty((min(room, LARGEST_BUFFER_BYTES),), np.uint8), np.zeros(len(rows) + 1, np.int64)
         root, names = np.frombuffer(self.prefix + b"\0", np.uint8), np.frombuffer(self.paths.data, np.uint8)
-        count = read_files(root, names, self.paths.starts[rows], OPEN_FLAGS, size, buffer, ends)
-        if size == WHOLE:
+        count = read_files(root, names, self.paths.starts[rows], OPEN_FLAGS, offsets, sizes, buffer, ends, row_sizes)
+        if are_whole:
             self.usual_size = int(ends[count]) // count + 1 if count else min(2 * self.usual_size, LARGEST_BUFFER_BYTES)
         return RaggedBytes(buffer, ends[:count], ends[1 : count + 1])
 
-    def _read_one(self, row: int, size: int) -> bytes:
+    def _read_one(self, row: int, offset: int, size: int) -> tuple[bytes, int]:
         try:
             descriptor = os.open(self.where(row), OPEN_FLAGS)
             try:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     raise OSError(0, "Not a file")
-                data, wanted = b"", min(size, status.st_size)
-                while len(data) < wanted and (more := os.read(descriptor, wanted - len(data))):
+                data, wanted = b"", min(size, status.st_size - offset)
+                while len(data) < wanted and (more := os.pread(descriptor, wanted - len(data), offset + len(data))):
                     data += more
-                return data
+                return data, status.st_size
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -102,8 +112,18 @@ class LooseFiles(Blobs):
 
 
 @kernel(calls=[_open, _openat, _lseek, pread, _close])
-def read_files(root: Bytes, names: Bytes, starts: Ints, flags: int, most: int, out: OutBytes, ends: OutInts) -> int:
-    """Read up to `most` bytes of each file into `out[ends[i] : ends[i + 1]]`, and return how many went well."""
+def read_files(
+    root: Bytes,
+    names: Bytes,
+    starts: Ints,
+    flags: int,
+    offsets: Ints,
+    sizes: Ints,
+    out: OutBytes,
+    ends: OutInts,
+    file_sizes: OutInts,
+) -> int:
+    """Read up to `sizes[i]` bytes at `offsets[i]` into `out[ends[i] : ends[i + 1]]`, and return how many went well."""
     folder = _open(root.ctypes.data, flags)
     if folder < 0:
         return 0
@@ -112,8 +132,11 @@ def read_files(root: Bytes, names: Bytes, starts: Ints, flags: int, most: int, o
         file = _openat(folder, names.ctypes.data + np.uintp(starts[count]), flags)
         if file < 0:
             break
-        at, size = ends[count], min(most, _lseek(file, 0, os.SEEK_END))
-        is_read = 0 < size <= len(out) - at and pread(file, out.ctypes.data + np.uintp(at), size, 0) == size
+        file_sizes[count] = _lseek(file, 0, os.SEEK_END)
+        at, size = ends[count], min(sizes[count], file_sizes[count] - offsets[count])
+        is_read = (
+            0 < size <= len(out) - at and pread(file, out.ctypes.data + np.uintp(at), size, offsets[count]) == size
+        )
         _close(file)
         if not is_read:
             break

@@ -18,7 +18,7 @@ from batchline.core.jit import Ints, OutBytes, c_function, kernel
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.storage.blobs import Blobs
+from batchline.storage.blobs import Blobs, RowParts, part_sizes
 from batchline.storage.files import File
 
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
@@ -160,6 +160,12 @@ class RangeBlobs(Blobs):
     def fetch(self, rows: Rows, most: int | None = None) -> RaggedBytes:
         sizes = self.sizes[rows] if most is None else np.minimum(self.sizes[rows], np.int64(most))
         return self.reader.read(self.file_numbers[rows], self.offsets[rows], sizes)
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        row_sizes = self.sizes[rows].astype(np.int64)
+        offsets, sizes = part_sizes(row_sizes, offsets, sizes)
+        offsets += self.offsets[rows].astype(np.int64)
+        return RowParts(self.reader.read(self.file_numbers[rows], offsets, sizes), row_sizes)
 
     def where(self, row: int) -> str:
         number = self.file_numbers[row]

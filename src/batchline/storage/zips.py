@@ -21,7 +21,7 @@ from batchline.core.rows import Rows
 from batchline.core.threads import stop_if_cancelled
 from batchline.storage import cache
 from batchline.storage.archives import Archive, ArchiveMembers
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts, part_sizes
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.compression import (
     CHUNK_BYTES,
@@ -213,6 +213,18 @@ class _ZipMembers(Blobs):
         elif most is None and not scope.current.is_one_pass:
             self.rows_until_copy -= len(rows)
         return self._unpack(rows, most)
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        """Members that are not compressed. A part has no checksum."""
+        name_crcs, packed_sizes, methods, row_sizes, _ = self.content[rows].T
+        if (methods != STORED).any() or (packed_sizes != row_sizes).any():
+            return None
+        starts = list(map(_data_start, self.records.fetch(rows, HEAD_SLACK), name_crcs.tolist()))
+        if None in starts:
+            return None
+        offsets, sizes = part_sizes(row_sizes, offsets, sizes)
+        found = self.records.fetch_parts(rows, offsets + np.array(starts, np.int64), sizes)
+        return found and RowParts(found.parts, row_sizes)
 
     def _unpack(self, rows: Rows, most: int | None) -> Sequence[Buffer]:
         records = self.records.fetch(rows, None if most is None else most + HEAD_SLACK)

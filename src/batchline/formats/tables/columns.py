@@ -19,7 +19,7 @@ from batchline.core.rows import Keys, Rows
 from batchline.formats.fill import Fill
 from batchline.formats.tables.shards import LINE, MISSHAPEN, Leaf, ShardedTable, ValueIndex
 from batchline.formats.tables.stores import CategoryStore, DenseStore, LeafStore, range_store
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts, part_sizes
 from batchline.storage.files import File
 from batchline.storage.ranges import RangeReader
 
@@ -118,6 +118,14 @@ class TableBlobs(_TableColumn, Blobs):
             np.minimum(entries[:, 1], most, out=entries[:, 1])
         values: Sequence[Buffer] = self.fill.apply(self.store.read(rows, entries), rows, entries[:, 1] < 0)
         return values
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        entries = self.store.entries(rows)
+        if ((row_sizes := entries[:, 1].copy()) < 0).any():
+            return None
+        offsets, entries[:, 1] = part_sizes(row_sizes, offsets, sizes)
+        entries[:, 0] += offsets
+        return RowParts(self.store.read(rows, entries), row_sizes)
 
     def is_missing(self, rows: Rows) -> NDArray[np.bool_]:
         """Which rows have no value."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from batchline.core import collate
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import TEXT
@@ -16,7 +17,7 @@ from batchline.core.recovery import bad_slots, read_around_errors
 from batchline.core.rows import Keys, Rows, Segments, fixed_keys
 from batchline.formats.tables.columns import TableBlobs
 from batchline.formats.tables.shards import ShardedTable
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts
 from batchline.storage.files import File
 from batchline.storage.paths import without_extension
 
@@ -84,6 +85,18 @@ class _ScatteredBlobs(Blobs):
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
         return self.collect(rows, lambda blobs, at: blobs.fetch(at, most))
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        parts, row_sizes = list[Buffer]([b""] * len(rows)), np.zeros_like(rows)
+        try:
+            for slots, blobs, at in self.parts(rows):
+                if not (found := blobs.fetch_parts(at, offsets[slots], sizes[slots])) or len(slots) == len(rows):
+                    return found
+                collate.scatter(parts, slots, list(found.parts))
+                row_sizes[slots] = found.row_sizes
+        except RecordError:  # `fetch` says which row of the table is at fault
+            return None
+        return RowParts(parts, row_sizes)
 
     def versions(self, rows: Rows) -> Rows | None:
         versions, found = np.zeros(len(rows), np.int64), False

@@ -21,6 +21,7 @@ from batchline.formats.containers.recordio import framing
 from batchline.formats.containers.recordio.framing import HEADER, LENGTH_BITS, MAGIC, PART_HEADER_BYTES, framed
 from batchline.formats.containers.recordio.index import BAD_HEADER, PAYLOAD, load_index
 from batchline.formats.containers.row_counts import check_exported_rows
+from batchline.storage.blobs import RowParts
 from batchline.storage.cache import Arrays
 from batchline.storage.files import File
 from batchline.storage.ranges import RangeBlobs
@@ -104,6 +105,10 @@ class RecordIoPayloads(RangeBlobs):
                 'Leave that row out, or pass on_error="skip" to the Loader.'
             )
         return blobs
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        is_plain = (self.skips[rows] == PAYLOAD) & (self.sizes[rows] > 0)
+        return super().fetch_parts(rows, offsets, sizes) if is_plain.all() else None
 
     def fixed_bytes(self) -> Column | None:
         return payloads.fixed_bytes(self) if (self.skips == PAYLOAD).all() else None

@@ -141,6 +141,9 @@ class TfRecordPayloads(RangeBlobs):
             raise _bad_checksum(self.where(rows[is_bad.argmax()]))
         return RaggedBytes(fetched.data, fetched.starts + HEADER_BYTES, fetched.ends - FOOTER_BYTES)
 
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> None:
+        """A record's checksum covers all of it."""
+
 
 NO_NAMES = FeatureNames(())
 

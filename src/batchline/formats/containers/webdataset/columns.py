@@ -24,7 +24,7 @@ from batchline.formats import payloads
 from batchline.formats.arrays import npy
 from batchline.formats.arrays.npy import NpyHeader
 from batchline.formats.fill import Fill
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts
 from batchline.storage.ranges import RangeBlobs
 from batchline.storage.records import scan_traits
 
@@ -55,6 +55,10 @@ class SampleMembers(Blobs):
             blobs = [self._unpacked(row, blob) if blob else blob for row, blob in zip(rows, blobs, strict=True)]
         filled: Sequence[Buffer] = self.fill.apply(blobs, rows, self.ranges.offsets[rows] == ABSENT)
         return filled
+
+    def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts | None:
+        is_plain = not self.is_packed and (self.ranges.offsets[rows] != ABSENT).all()
+        return self.ranges.fetch_parts(rows, offsets, sizes) if is_plain else None
 
     def _unpacked(self, row: int, blob: Buffer) -> bytes:
         with suppress(zlib.error):
