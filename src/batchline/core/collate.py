@@ -117,11 +117,11 @@ def check_alike(values: Values, first: NDArray[Any], field: Field, first_axis: i
 
 def _remedy(field: Field, first_axis: int) -> str:
     if field.kind == "image":
-        return "Give the images one size with bl.Resize((height, width)) or a crop."
+        return 'Give the images one size with bl.Resize((height, width)) or a crop, or pass the Loader ragged="list".'
     if field.kind == "mask":
         return "Give each image and its mask one size in a function on whole samples: ds.map(function)."
     if first_axis == 0:
         return "Read the rows one by one, or through a Loader, which pads them."
     if field.kind == "audio":
         return "Give the clips one channel count with bl.Mono()."
-    return "Only the first axis can vary within a batch."
+    return 'Only the first axis can vary within a batch, unless the Loader has ragged="list".'

@@ -53,6 +53,13 @@ def _combined(*traits: Traits) -> Traits:
     return Traits(max(depths) + 1, sum(draws), *map(any, flags))
 
 
+class StoredIn(NamedTuple):
+    """The files that a stored column's rows lie in, where a file holds many."""
+
+    files: Sequence[Any]  # of `storage.files.File`
+    numbers: Callable[[Rows], NDArray[Any]]  # each row's place in `files`
+
+
 class Column(ABC):
     """One field of a dataset, read lazily. A subclass sets `field`, and gives `__len__` and `read`.
 
@@ -91,6 +98,10 @@ class Column(ABC):
             return np.full(len(rows), fixed[0])
         parts = chunks(len(rows), SCAN_ROWS)
         return np.concatenate([rows[:0], *(collate.lengths_of(self.read(rows[part], keys[part])) for part in parts)])
+
+    def _stored_in(self) -> StoredIn | None:
+        """What `stored_in` gives."""
+        return None
 
     def _digest(self, inputs: list[str]) -> str:
         """This column's part of `fingerprints`, given those of its inputs. Saved loader states hold the result."""
@@ -189,6 +200,11 @@ class AddressableColumn(Column):
 def locate(column: Column, rows: Rows) -> RowAddresses | None:
     """The places in memory of any column's rows, if it can tell."""
     return column.locate(rows) if isinstance(column, AddressableColumn) else None
+
+
+def stored_in(column: Column) -> StoredIn | None:
+    """The shards, archives or tables that hold a stored column's rows. None for loose files and for memory."""
+    return column._stored_in()
 
 
 def is_in_memory(column: Column) -> bool:

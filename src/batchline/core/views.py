@@ -6,7 +6,7 @@ A read goes straight through any number of views to the columns behind them, whi
 import heapq
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +135,26 @@ def source_rows(column: Column, rows: Rows, keys: Keys) -> list[SourceRows]:
             return _follow_branches(parts)
         column, rows, keys, _ = parts[0]
     return parts
+
+
+def stored_rows(column: Column, rows: Rows, keys: Keys) -> Iterator[SourceRows]:
+    """Follow rows through views, ops and decoders to the stored columns. Each part has its `slots`.
+
+    An input whose rows are not those of its reader, such as the noise that an op mixes in, is left out.
+    """
+    pending, seen = [SourceRows(column, rows, keys, np.arange(len(rows)))], set()
+    while pending:
+        column, rows, keys, slots = pending.pop()
+        assert slots is not None
+        for part in source_rows(column, rows, keys):
+            part = part._replace(slots=slots if part.slots is None else slots[part.slots])
+            if (visit := (part.column, part.rows.tobytes(), np.asarray(part.slots).tobytes())) in seen:
+                continue
+            seen.add(visit)
+            if inputs := inputs_of(part.column):
+                pending += [part._replace(column=source) for source in inputs if len(source) == len(part.column)]
+            else:
+                yield part
 
 
 def read_sources(column: Column, rows: Rows, keys: Keys, field: Field, read: Callable[[SourceRows], Values]) -> Values:

@@ -12,7 +12,7 @@ from batchline.codecs.encoded import Encoded
 from batchline.core import collate, scope
 from batchline.core.column import Column, DerivedColumn, PreparedRows, is_in_memory, walk
 from batchline.core.errors import Error, RecordError, unknown_name
-from batchline.core.field import Padding
+from batchline.core.field import Field, Padding
 from batchline.core.ragged import Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.views import View, source_rows
@@ -48,6 +48,7 @@ class BatchMaker:
         to, device: As the Loader takes them.
         unpack: The names to give as a tuple, if not all as a dict.
         bucketed: The field that is padded to its bucket's width.
+        as_lists: Whether rows that differ in shape are listed, unless `bl.Pad` gives them one length.
         skip: Whether another row stands in for a bad one.
         mask: Whether batches have `_mask`.
     """
@@ -60,11 +61,13 @@ class BatchMaker:
         *,
         unpack: Sequence[str] | None,
         bucketed: str | None,
+        as_lists: bool,
         skip: bool,
         mask: bool,
     ) -> None:
         self.bucketed, self.skip = bucketed, skip
-        fields = _fields_by_name(ds, mask)
+        self.listed = {name for name, field in ds.fields.items() if _varies(field)} if as_lists else set()
+        fields = _fields_by_name(ds, self.listed, mask)
         self.unpack = None if unpack is None else [unpack] if isinstance(unpack, str) else list(unpack)
         for name in self.unpack or ():
             if name not in fields:
@@ -163,6 +166,8 @@ class BatchMaker:
             if name in ready:
                 return ready[name]()
             field, values = column.field, in_parts[name] if in_parts else column.read(rows, keys)
+            if name in self.listed:
+                return list(values)
             if not field.is_padded:
                 return collate.stack(values, field) if field.is_numeric else values
             padding = field.padding or Padding(None, field.filler)
@@ -199,15 +204,16 @@ class BatchMaker:
         if self.has_mask:
             values[MASK] = real.flatten()
         parts = [self._cut(name, values[name], real.shape) for name in self.names]
-        result.size += sum(getattr(value, "nbytes", None) or sum(map(len, value)) for value in values.values())
+        result.size += sum(map(_bytes_in, values.values()))
         result.rows += list(rows)
         batches = zip(*parts, strict=True)
         result.batches += batches if self.unpack else [dict(zip(self.names, batch)) for batch in batches]  # noqa: B905
 
     def _cut(self, name: str, values: Any, shape: tuple[int, int]) -> list[Any]:
-        if isinstance(values, list):
-            return [values[start : start + shape[1]] for start in range(0, len(values), shape[1])]
         convert = self.target.convert
+        if isinstance(values, list):
+            values = [convert(name, row) for row in values] if name in self.listed else values
+            return [values[start : start + shape[1]] for start in range(0, len(values), shape[1])]
         return [convert(name, part) for part in values.reshape(shape + values.shape[1:])]
 
 
@@ -231,10 +237,20 @@ def _holds_whole_pictures(ds: Dataset) -> bool:
     return any(ds.traits.calls_user or not isinstance(column, Encoded) for column in varied)
 
 
-def _fields_by_name(ds: Dataset, mask: bool) -> dict[str, str]:
+def _varies(field: Field) -> bool:
+    return field.is_numeric and not field.is_dense and not (field.padding and field.padding.length)
+
+
+def _bytes_in(values: Any) -> int:
+    if not isinstance(values, list):
+        return int(values.nbytes)
+    return sum(row.nbytes for row in values) if isinstance(values[0], np.ndarray) else sum(map(len, values))
+
+
+def _fields_by_name(ds: Dataset, listed: set[str], mask: bool) -> dict[str, str]:
     """Each name in a batch, with the field that it comes from."""
     pairs = [(name, name) for name in ds.fields]
-    pairs += [(f"{name}_length", name) for name, field in ds.fields.items() if field.is_padded]
+    pairs += [(f"{name}_length", name) for name, field in ds.fields.items() if field.is_padded and name not in listed]
     pairs += [(MASK, "")] if mask else []
     for name, _ in pairs[len(ds.fields) :]:
         if name in ds.fields:

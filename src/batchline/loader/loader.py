@@ -39,6 +39,7 @@ class Loader:
         last: "keep" a short last batch, "pad" it (adding `_mask`), "discard" it, or "roll_over" into the next epoch.
         weights: One number a row, or "balanced". An epoch then draws `len(ds)` rows with replacement.
         buckets: A `Buckets`, to batch rows of similar length.
+        ragged: "pad" the fields whose rows differ in length, or give all that differ in shape as a "list" of arrays.
         shard: `(rank, world_size)`, True to ask the running job, or False to read every row.
         on_error: "raise", or "skip" to put a masked row in place of a bad one and list it in `skipped`.
         threads: By default this process's share of the cores. With 0, batches are made on the caller's thread.
@@ -63,6 +64,7 @@ class Loader:
         last: Last = "keep",
         weights: Any = None,
         buckets: Buckets | None = None,
+        ragged: Literal["pad", "list"] = "pad",
         shard: tuple[int, int] | bool | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
@@ -76,6 +78,8 @@ class Loader:
             raise unknown_name("mode of last,", last, get_args(Last))
         if on_error not in ("raise", "skip"):
             raise unknown_name("mode of on_error,", on_error, ("raise", "skip"))
+        if ragged not in ("pad", "list"):
+            raise unknown_name("mode of ragged,", ragged, ("pad", "list"))
         self.dataset, self.batch_size = ds, whole_number("batch_size", batch_size, 1)
         self.last: Last = last
         self.buckets = buckets
@@ -93,6 +97,7 @@ class Loader:
             device,
             unpack=unpack,
             bucketed=buckets.field if buckets else None,
+            as_lists=ragged == "list",
             skip=skip,
             mask=skip or last == "pad",
         )
@@ -281,6 +286,8 @@ class Loader:
             return
         if self.last == "keep" and self._order.count % world_size:
             raise Error('A Sharding over several processes needs as many rows from each. Pass last="pad" or "discard".')
+        if maker.listed:
+            raise Error('A Sharding over several processes needs one array from each. Leave out ragged="list".')
         for name, field in maker.ds.fields.items():
             if field.is_padded and name != maker.bucketed and not (field.padding and field.padding.length):
                 raise Error(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import buffers
+from batchline.core.column import StoredIn
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.core.jit import Ints, OutBytes, c_function, kernel
@@ -156,6 +157,9 @@ class RangeBlobs(Blobs):
 
     def __len__(self) -> int:
         return len(self.offsets)
+
+    def _stored_in(self) -> StoredIn | None:
+        return StoredIn(self.files, lambda rows: np.maximum(self.file_numbers[rows], 0))  # -1 marks an absent row
 
     def fetch(self, rows: Rows, most: int | None = None) -> RaggedBytes:
         sizes = self.sizes[rows] if most is None else np.minimum(self.sizes[rows], np.int64(most))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchline.core import buffers
-from batchline.core.column import AddressableColumn, Column, RowAddresses, Traits
+from batchline.core.column import AddressableColumn, Column, RowAddresses, StoredIn, Traits, stored_in
 from batchline.core.errors import RecordError
 from batchline.core.field import TEXT, Field, Kind
 from batchline.core.labels import LabelColumn
@@ -80,7 +80,7 @@ class Records:
 
     def where(self, row: int) -> str:
         """The row's file and record, for messages."""
-        number, record = self._file_segments.locate(row)
+        number, record = self.file_segments.locate(row)
         return f"{self.files[number].name}, record {record}"
 
     @cached_property
@@ -90,7 +90,7 @@ class Records:
         return list(counts.tolist())
 
     @cached_property
-    def _file_segments(self) -> Segments:
+    def file_segments(self) -> Segments:
         return Segments(self._file_counts)
 
     def fetch(self, rows: Rows) -> RecordBlock:
@@ -185,6 +185,9 @@ class RecordField(AddressableColumn):
 
     def __len__(self) -> int:
         return self.records.count
+
+    def _stored_in(self) -> StoredIn:
+        return StoredIn(self.records.files, self.records.file_segments.numbers)
 
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
         count, records = len(rows), self.records
@@ -298,6 +301,9 @@ class RecordTexts(Column):
 
     def __len__(self) -> int:
         return len(self.raw)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.raw)
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
         texts: list[str] = []

@@ -14,6 +14,7 @@ from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from batchline.core import scope
+from batchline.core.column import StoredIn, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.hashing import digest
 from batchline.core.ragged import windows
@@ -187,6 +188,9 @@ class _ZipMembers(Blobs):
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.records)
 
     def where(self, row: int) -> str:
         return self.records.where(row)

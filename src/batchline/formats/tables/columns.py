@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.column import AddressableColumn, Column, RowAddresses, Traits
+from batchline.core.column import AddressableColumn, Column, RowAddresses, StoredIn, Traits, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, TEXT, array_field, class_field
 from batchline.core.hashing import digest
@@ -31,6 +31,9 @@ class _TableColumn(Column):
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def _stored_in(self) -> StoredIn:
+        return StoredIn([shard.file for shard in self.table.shards], self.table.segments.numbers)
 
 
 class TableNumbers(_TableColumn, AddressableColumn):
@@ -220,6 +223,9 @@ class NumbersWithStrays(Column):
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.numbers)
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         for row in rows[~self.notes.is_missing(rows)][:1].tolist():

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from batchline.core import collate
-from batchline.core.column import Column
+from batchline.core.column import Column, StoredIn, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import TEXT
 from batchline.core.hashing import digest
@@ -174,6 +174,9 @@ class EmbeddedFiles(_ScatteredBlobs):
 
     def __len__(self) -> int:
         return len(self.stored)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.stored)
 
     def parts(self, rows: Rows) -> Iterator[BlobRows]:
         missing = self.stored.is_missing(rows)

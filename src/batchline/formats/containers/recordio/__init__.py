@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from batchline.codecs.media import MEDIA
-from batchline.core.column import Column
+from batchline.core.column import Column, StoredIn, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, TEXT, Field, Kind
 from batchline.core.labels import LabelColumn
@@ -140,6 +140,9 @@ class RecordIoLabels(Column):
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.records)
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         self.records.check_headers(rows)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import collate
-from batchline.core.column import AddressableColumn, Column, RowAddresses, Traits
+from batchline.core.column import AddressableColumn, Column, RowAddresses, StoredIn, Traits, stored_in
 from batchline.core.errors import RecordError
 from batchline.core.field import BYTES, Field, Shape
 from batchline.core.hashing import digest
@@ -163,6 +163,9 @@ class _FeatureColumn(Column):
 
     def __len__(self) -> int:
         return len(self.examples.records)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.examples.records)
 
     def cells(self, rows: Rows, parsed: ParsedRecords) -> tuple[OutInts2D, Rows]:
         """The rows' cells, and the positions that take the stand-in. Raises for a value of another type."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import collate
-from batchline.core.column import Column, DerivedColumn
+from batchline.core.column import Column, DerivedColumn, StoredIn, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, Field, Shape
 from batchline.core.hashing import digest
@@ -48,6 +48,9 @@ class SampleMembers(Blobs):
 
     def __len__(self) -> int:
         return len(self.ranges)
+
+    def _stored_in(self) -> StoredIn | None:
+        return stored_in(self.ranges)
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
         blobs: Sequence[Buffer] = self.ranges.fetch(rows, None if self.is_packed else most)
