@@ -7,6 +7,16 @@ from batchline.core.field import BYTES
 from batchline.core.views import SwappedSources, sources
 from batchline.storage.blobs import Blobs
 
+MOST_SAMPLES = 1 << 30  # three hours of stereo at 48 kHz, and 4 GiB as floats
+
+
+class DamagedError(Exception):
+    """Why a file cannot be decoded. Whoever knows the file's name makes a RecordError of it."""
+
+
+class UnreadFormatError(DamagedError):
+    """A file that may well be whole is in a format that is not read. The message goes after the file's name."""
+
 
 class Encoded(DerivedColumn):
     """Decodes the files in `blobs`. Each kind of media has a subclass, which sets the field."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.encoded import DamagedError, UnreadFormatError
 from batchline.core.errors import Error, whole_number
 from batchline.storage.blobs import Buffer
 
@@ -25,14 +26,6 @@ _SPHERE_ENCODINGS = {"ulaw": "ULAW", "mu-law": "ULAW", "alaw": "ALAW"}
 _SPHERE_ENTRY = re.compile(r"^(\w+) -(?:i|r|s\d+) +(\S+)", re.MULTILINE)
 _NO_SAMPLES = "it ends before its samples begin, so it is incomplete"
 _NO_FORMAT = "its header does not describe its samples"
-
-
-class DamagedError(Exception):
-    """Why a clip cannot be decoded. Whoever knows the file's name makes a RecordError of it."""
-
-
-class UnreadFormatError(DamagedError):
-    """A file that may well be whole is in a format that is not read. The message goes after the file's name."""
 
 
 class SampleLayout(NamedTuple):

@@ -1,0 +1,142 @@
+"""The sound of a container: a run of its samples, or what is heard between two moments."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.codecs.encoded import MOST_SAMPLES, DamagedError, UnreadFormatError
+from batchline.codecs.video.demuxing import Demuxer, demuxed
+
+WARM_UP_SAMPLES = 4096  # a packet's samples depend on those before: two packets of AAC, or 80 ms of Opus
+WARM_UP_SECONDS = 0.1
+JITTER_SECONDS = 0.02  # up to which a packet is taken to follow the one before, whatever its timestamp says
+# AAC fills some bands with noise from a running generator, so samples after a seek are alike but not the same.
+EXACT_SECONDS = 30
+
+Sound = tuple[NDArray[np.float32], int]  # (frames,) or (frames, channels), and the rate
+
+
+def sound_header(file: BinaryIO) -> tuple[int, int, int]:
+    """The rate, channels and frames that `read_sound` gives for the whole file."""
+    with demuxed(file) as demuxer:
+        track = SoundTrack(demuxer)
+        position, frames = track.frames_near(math.inf)
+        return track.rate, track.channels, position + sum(frame.samples for frame in frames)
+
+
+def read_sound(file: BinaryIO, first: int = 0, last: int | None = None) -> Sound:
+    """The samples from `first` up to `last`, or up to the end."""
+    with demuxed(file) as demuxer:
+        track = SoundTrack(demuxer)
+        parts = [np.empty((0, track.channels), np.float32)]
+        position, frames = track.frames_near(first)
+        for frame in frames:
+            if position + frame.samples > first:
+                parts.append(_samples(frame)[max(0, first - position) : None if last is None else last - position])
+            position += frame.samples
+            _check_size((position - first) * track.channels)
+            if last is not None and position >= last:
+                break
+        return _finished(np.ascontiguousarray(np.concatenate(parts))), track.rate
+
+
+def sound_between(demuxer: Demuxer, start: float, end: float) -> Sound:
+    """What is heard from `start` to `end`, with silence wherever the stream has no samples."""
+    track = SoundTrack(demuxer, start)
+    rate, position = track.rate, -math.inf
+    _check_size((end - start) * rate * track.channels)
+    samples = np.zeros((round((end - start) * rate), track.channels), np.float32)
+    for frame in track.frames:
+        stamped = round((track.time_of(frame) - start) * rate)
+        at = int(position) if abs(stamped - position) <= JITTER_SECONDS * rate else stamped
+        position = at + frame.samples
+        if position > 0 and at < len(samples):
+            samples[max(at, 0) : at + frame.samples] = _samples(frame)[max(-at, 0) : len(samples) - at]
+        if position >= len(samples):
+            break
+    return _finished(samples), rate
+
+
+class SoundTrack:
+    """A container's sound, decoded from a little before `time`. Only a decoded frame tells its rate and channels."""
+
+    def __init__(self, demuxer: Demuxer, time: float = -math.inf) -> None:
+        self.demuxer = demuxer
+        if (stream := demuxer.stream("audio")) is None:
+            raise UnreadFormatError('has no sound. Remove it, or pass over such rows with on_error="skip".')
+        self.tick = float(stream.time_base)
+        self.warm_up = max(WARM_UP_SECONDS, WARM_UP_SAMPLES / max(stream.codec_context.sample_rate, 1))
+        frames = self._decoded(time)
+        # The sound may have ended by then, and still has a rate.
+        if (first := next(frames, None) or next(self._decoded(-math.inf), None)) is None:
+            raise DamagedError("its sound has no samples")
+        self.rate, self.channels, self.origin = first.sample_rate, first.layout.nb_channels, self.time_of(first)
+        self.frames = self._alike(itertools.chain([first], frames))
+
+    def time_of(self, frame: Any) -> float:
+        if frame.pts is None:
+            raise DamagedError("its sound has no timestamps")
+        return float(frame.pts * self.tick)
+
+    def frames_near(self, sample: float) -> tuple[int, Iterator[Any]]:
+        """The frames from one at or before this sample on, and the number of their first sample."""
+        if sample <= EXACT_SECONDS * self.rate or (last := self._last_packet()) is None:
+            return 0, self.frames
+        frames = self._alike(self._decoded(min(self.origin + sample / self.rate, last)))
+        if (first := next(frames, None)) is None:
+            return 0, self._alike(self._decoded(-math.inf))
+        return round((self.time_of(first) - self.origin) * self.rate), itertools.chain([first], frames)
+
+    def _last_packet(self) -> float | None:
+        """When the last packet begins, if timestamps count samples: they are that fine, and evenly spaced."""
+        entries = self.demuxer.stream("audio").index_entries
+        if self.demuxer.format != "mov" or len(entries) < 4 or self.tick * self.rate > 2:
+            return None
+        first, second, third, last = (entries[at].timestamp for at in (0, 1, 2, len(entries) - 1))
+        return last * self.tick if last - first == (len(entries) - 1) * (third - second) else None
+
+    def _decoded(self, time: float) -> Iterator[Any]:
+        begin = time - self.warm_up
+        packets = self.demuxer.packets("audio", begin)
+        decoder = self.demuxer.decoder("audio")
+        for packet in packets:
+            if packet.pts is None or not packet.duration or (packet.pts + packet.duration) * self.tick > begin:
+                yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+    def _alike(self, frames: Iterator[Any]) -> Iterator[Any]:
+        for frame in frames:
+            if frame.is_corrupt:
+                raise DamagedError("its sound is damaged")
+            if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
+                raise UnreadFormatError(
+                    "changes its sample rate or channels on the way. "
+                    "Convert it first, as in: ffmpeg -i clip.mp4 -c:v copy even.mp4"
+                )
+            yield frame
+
+
+def _samples(frame: Any) -> NDArray[np.float32]:
+    """A frame as (frames, channels), which may be a view of it."""
+    stored = frame.to_ndarray()
+    samples: NDArray[Any] = stored.T if frame.format.is_planar else stored.reshape(frame.samples, -1)
+    if samples.dtype.kind == "f":
+        return samples.astype(np.float32, copy=False)
+    full = 2.0 ** (8 * samples.itemsize - 1)
+    return (samples / full - (samples.dtype.kind == "u")).astype(np.float32)
+
+
+def _finished(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite(samples).all():
+        raise DamagedError("its samples are not all numbers")
+    samples.clip(-1, 1, out=samples)  # a lossy codec overshoots a little
+    return samples.reshape(-1) if samples.shape[1] == 1 else samples
+
+
+def _check_size(samples: float) -> None:
+    if samples > MOST_SAMPLES:
+        raise DamagedError(f"it has more than the {MOST_SAMPLES:,} samples that one clip may have")
