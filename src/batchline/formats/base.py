@@ -12,8 +12,10 @@ Expanding sources, unpacking, naming splits, `label=`, `classes=` and the renami
 done once for all formats, in `opening`.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from batchline.core.ragged import Values
@@ -63,3 +65,9 @@ class Format(Protocol):
 
     @property
     def open(self) -> Callable[..., "Dataset"]: ...
+
+
+@lru_cache(256)
+def option_names(function: Callable[..., object]) -> Sequence[str]:
+    """The options of a format or a layout, which are its keyword-only parameters."""
+    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]

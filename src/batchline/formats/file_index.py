@@ -62,7 +62,7 @@ class FileIndex:
         self.detector, self.tree, self._may_open = detector, tree, may_open
         self.archives: dict[ListedFile, Archive | None] = {}  # None where the unpacked copy stands for it
         self.wrappers: dict[Tree, str] = {}  # the folders around all that each open archive holds
-        self._added: list[ListedRun] = []  # all but the files of a folder on disk
+        self.added: list[ListedRun] = []  # all but the files of a folder on disk
         self._runs: dict[str, list[ListedRun]] = {}  # those, by folder
         self._subfolders: dict[str, set[str]] = {}
         self._on_disk: dict[str, list[str]] = {}  # the names in each folder that was listed alone
@@ -75,7 +75,7 @@ class FileIndex:
     def add(self, tree: Tree, runs: Iterable[Run], rank: int = 0, is_named: bool = False, depth: int = 0) -> None:
         """Add files that have been listed."""
         for run in _by_kind(tree, runs, rank, is_named, depth):
-            self._added.append(run)
+            self.added.append(run)
             self._runs.setdefault(folder := run.folder, []).append(run)
             while folder:
                 parent = folder[: folder.rfind("/", 0, -1) + 1]
@@ -90,10 +90,10 @@ class FileIndex:
         runs, done = list(self._walk_disk(folder)), 0
         fresh = runs
         while True:
-            more, done = [run for run in self._added[done:] if run.folder.startswith(folder)], len(self._added)
+            more, done = [run for run in self.added[done:] if run.folder.startswith(folder)], len(self.added)
             fresh, runs = fresh + more, runs + more
             self._open_archives([run for run in fresh if run.kind is None])
-            if done == len(self._added):
+            if done == len(self.added):
                 break
             fresh = []
         if not self.archives:
@@ -114,7 +114,7 @@ class FileIndex:
         trees = self._trees(folder)
         if self._disk and len(trees) > 1 and not os.path.isdir(os.path.join(self._disk.name, folder)):
             return trees[1:]
-        return trees or [self.tree or self._added[0].tree]
+        return trees or [self.tree or self.added[0].tree]
 
     def locate(self, path: str) -> ListedFile | None:
         """The file at `path`, if there is one."""
@@ -125,12 +125,12 @@ class FileIndex:
 
     def location(self, path: str) -> str:
         """A whole path or URL for messages."""
-        return posixpath.join((self.tree or self._added[0].tree).name, path).rstrip("/")
+        return posixpath.join((self.tree or self.added[0].tree).name, path).rstrip("/")
 
     @property
     def hidden(self) -> int:
         """How many hidden files and folders have been passed over."""
-        return sum(tree.hidden for tree in {*filter(None, [self.tree]), *(run.tree for run in self._added)})
+        return sum(tree.hidden for tree in {*filter(None, [self.tree]), *(run.tree for run in self.added)})
 
     def _trees(self, folder: str) -> list[Tree]:
         added = (run.tree for run in self._runs.get(folder, ()))

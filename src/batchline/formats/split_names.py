@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 _SPELLINGS = {
     "train": "train training",
@@ -26,10 +27,11 @@ def canonical(name: str) -> str:
     return SPLITS.get(name.lower(), name)
 
 
-def words(name: str) -> list[str]:
+@lru_cache(1024)
+def words(name: str) -> Sequence[str]:
     """The words and numbers of a name, in lower case."""
     name = _HUMP.sub(" ", name).lower().replace("data_batch", "train")  # CIFAR-10's word for it
-    return _WORD.findall(_JOINT.sub(r"\1 \2 \3", name))
+    return tuple(_WORD.findall(_JOINT.sub(r"\1 \2 \3", name)))
 
 
 def telling_words(name: str) -> list[str]:

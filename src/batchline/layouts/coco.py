@@ -18,6 +18,7 @@ from batchline.storage.paths import without_extension
 
 ROBOFLOW = "_annotations.coco.json"
 TASKS = ("instances", "person_keypoints", "captions", "image_info", "stuff", "panoptic")  # the first found is opened
+PICTURE_FOLDERS = ("images/", "jpegimages/", "imgs/", "data/")
 HEAD_BYTES = 1 << 16
 LONG_HEAD_BYTES = 1 << 24
 FILES_TRIED = 24
@@ -41,6 +42,8 @@ class CocoFile(NamedTuple):
 
 def find(files: FileView, *, masks: bool = False, annotations: str | None = None) -> LayoutMatch | None:
     """`annotations` chooses among a split's files, and `masks` adds each object's mask."""
+    if not any(_could_be_part(files, target) for target in files.targets):
+        return None
     found = [_described(files, path) for path in _annotation_files(files)]
     if not found:
         return None
@@ -68,6 +71,15 @@ def find(files: FileView, *, masks: bool = False, annotations: str | None = None
     known = [file.path for file in found] + ["**" if file.home == "" else file.home or file.path for file in found]
     match = LayoutMatch(f"{chosen[0].path} lists its pictures and their annotations", splits, known)
     return match if named else split_lists.divided(files, match, chosen[0].home or "")
+
+
+def _could_be_part(files: FileView, target: str) -> bool:
+    """Whether what the user named may be the dataset or a split, so that no other JSON file near it is read."""
+    top, is_folder, _ = target.partition("/")
+    if not is_folder or split_in(top) or f"{top.lower()}/" in PICTURE_FOLDERS or split_lists.LIST_FOLDER.match(target):
+        return True
+    named_alike = (name for name in files.names() if top in name.replace("-dev", ""))
+    return any(name.endswith(".json") for name in named_alike) or bool(files.glob("[Aa]nnotations*/"))
 
 
 def _annotation_files(files: FileView) -> list[str]:
@@ -135,7 +147,7 @@ def _described(files: FileView, path: str) -> CocoFile:
         own += [f"{place}{name}/{inner}" for name in alike for inner in ("", f"{name}/", "images/")]
         if own:
             break
-    shared = [name for name in files.names() if name.lower() in ("images/", "jpegimages/", "imgs/", "data/")]
+    shared = [name for name in files.names() if name.lower() in PICTURE_FOLDERS]
     folders, head = [*own, *shared, ""], _head(files, path)
     pictures = list(filter(None, map(_unescaped, _PICTURE.findall(head)[:PICTURES_TRIED])))
     guess = next(iter(own), None if pictures else next(iter(shared), None))

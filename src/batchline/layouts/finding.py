@@ -1,23 +1,28 @@
 """Finding the layout of a source by its marker files: in it, or in the folders just above it."""
 
-import inspect
+import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from batchline.formats.detection import FormatDetector
+from batchline.codecs.media import kind_by_name
+from batchline.formats.base import option_names
+from batchline.formats.detection import ARCHIVE_SUFFIXES, FormatDetector, suffix_of
 from batchline.formats.file_index import FileIndex
 from batchline.layouts import table
 from batchline.layouts.base import FileView, InnerFolder, LayoutMatch, glob_regex, longest_literal
 from batchline.layouts.table import LayoutEntry
-from batchline.storage.trees import DiskTree, folder_names
+from batchline.storage.compression import ARCHIVES
+from batchline.storage.trees import DiskTree, folder_names, is_hidden
 
-LEVELS_ABOVE = 4
 MOST_NAMES = 1000  # a folder with more is searched for markers only when it is listed anyway
 MOST_ROOTS = 64
+FILES_TRIED = 8
 
 
 class FoundLayout(NamedTuple):
@@ -37,13 +42,17 @@ def find_layouts(index: FileIndex, location: str | None, options: Mapping[str, A
         location: The source's path, if it is one local file or folder.
         options: What the user passed. Each layout is given those that it takes.
     """
+    is_data = _holds_only_data(index, location)
+    if is_data and index.tree is None:  # a data file that is opened by name is only itself
+        return []
+    entries = [entry for entry in table.LAYOUTS if entry.has_data_files or not is_data]
     search = _Search(index, location, options)
-    for entry in table.LAYOUTS:  # without listing the source, so that a large dataset opens at once
+    for entry in entries:  # without listing the source, so that a large dataset opens at once
         for root in search.marked_folders(entry):
             if found := search.ask(entry, root):
                 return [found]
     paths = search.listed_paths()
-    for entry in table.LAYOUTS:
+    for entry in entries:
         matches: list[FoundLayout] = []
         for root in _marked_roots(entry, paths):
             if any(root.startswith(search.above + found.files.root) for found in matches):
@@ -57,6 +66,17 @@ def find_layouts(index: FileIndex, location: str | None, options: Mapping[str, A
     return []
 
 
+def _holds_only_data(index: FileIndex, location: str | None) -> bool:
+    """Whether a local source is a few binary data files, which no layout of media and lists can own."""
+    if not location:
+        return False
+    names = folder_names(location, FILES_TRIED) if index.tree else [os.path.basename(location)]
+    if not names or any(name[-1] == "/" or kind_by_name(name) or suffix_of(name) in ARCHIVE_SUFFIXES for name in names):
+        return False
+    files = map(index.locate, names) if index.tree else (file for run in index.added for file in run.files())
+    return all(file and index.detector.detect(file).kind not in (None, "table", *ARCHIVES) for file in files)
+
+
 class _Search:
     """Roots are paths below `top`, the highest folder that is looked at."""
 
@@ -64,33 +84,22 @@ class _Search:
         self.index, self.options = index, options
         self.file = os.path.basename(location) if location and index.tree is None else None
         self.top, self.above = "", ""  # `above` leads from `top` to the folder that the source's paths count from
-        self.names: dict[str, list[str]] = {}
+        self.names: dict[str, str] = {}
         self.asked: set[tuple[str, str, bool]] = set()
         if location:
             steps = (os.path.dirname(location) if self.file else location).rstrip("/").split("/")
-            start = max(1, len(steps) - LEVELS_ABOVE)
+            start = max(1, len(steps) - table.DEEPEST)
             self.top, self.above = "/".join(steps[:start]) + "/", "".join(f"{step}/" for step in steps[start:])
             for end in range(start, len(steps) + 1):
                 root = "".join(f"{step}/" for step in steps[start:end])
-                self.names[root] = folder_names(self.top + root, MOST_NAMES)
-        self.all_names = "\0".join(name for names in self.names.values() for name in names)
+                self.names[root] = _names_in(self.top + root)
+        self.all_names = "".join(self.names.values())
 
     def marked_folders(self, entry: LayoutEntry) -> Iterator[str]:
         """The source's own folder and those above it, outermost first, where they have a marker."""
-        markers = [marker for marker in (*entry.markers, *entry.archives) if not marker.startswith("*/")]
-        markers = [
-            marker for marker in markers if longest_literal("".join(marker.partition("/")[:2])) in self.all_names
-        ]
-        return (root for root, names in self.names.items() if any(self._has(root, names, each) for each in markers))
-
-    def _has(self, folder: str, names: list[str], marker: str) -> bool:
-        first, slash, rest = marker.partition("/")
-        literal = longest_literal(first + slash)
-        found = (name for name in names if literal in name and re.fullmatch(glob_regex(first + slash), name))
-        return any(
-            not rest or self._has(folder + name, folder_names(self.top + folder + name, MOST_NAMES), rest)
-            for name in found
-        )
+        markers = [marker for marker in (*entry.markers, *entry.archives) if _first_text(marker) in self.all_names]
+        roots = list(self.names)[-entry.depth - 1 :] if markers else []
+        return (root for root in roots if any(_has(self.top + root, self.names[root], each) for each in markers))
 
     def listed_paths(self) -> str:
         """The source's folders and its files but for media, one a line. Each begins with a slash."""
@@ -110,7 +119,7 @@ class _Search:
         self.asked.add((entry.name, root, is_own))
         module, _, function = entry.finder.partition(":")
         find = resolve_name(f"{module if '.' in module else 'batchline.layouts.' + module}:{function or 'find'}")
-        taken = [name for name, each in inspect.signature(find).parameters.items() if each.kind is each.KEYWORD_ONLY]
+        taken = option_names(find)
         files = FileView(self.index, root[len(self.above) :]) if is_own else self._view_around(entry, root)
         answer = _targeted(find(files, **{name: self.options[name] for name in taken if name in self.options}), files)
         return FoundLayout(entry.name, files, answer, taken) if answer else None
@@ -126,6 +135,33 @@ class _Search:
 
         index = FileIndex(FormatDetector(), DiskTree(os.path.normpath(self.top + root)), may_open)
         return FileView(index, "", [inner + name for name in self.index.names()] if self.file else [inner])
+
+
+def _names_in(folder: str) -> str:
+    """A folder's names, with a slash after each. Few of them matter, so none is told from a folder's yet."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in islice(entries, MOST_NAMES + 1)]
+    except OSError:
+        return ""
+    return "/".join([*names, ""]) if len(names) <= MOST_NAMES else ""
+
+
+def _has(folder: str, names: str, marker: str) -> bool:
+    if _first_text(marker) not in names:
+        return False
+    first, slash, rest = marker.partition("/")
+    return any(
+        not rest or _has(f"{folder}{name}/", _names_in(folder + name), rest)
+        for name in fnmatch.filter(names.split("/")[:-1], first)
+        if not is_hidden(name) and os.path.isdir(folder + name) == bool(slash)
+    )
+
+
+@cache
+def _first_text(marker: str) -> str:
+    """Text that a folder's names hold if it has the marker. One that could be in any subfolder is not looked for."""
+    return "//" if marker.startswith("*/") else longest_literal(marker.partition("/")[0] + "/")
 
 
 def _marked_roots(entry: LayoutEntry, paths: str) -> list[str]:

@@ -15,7 +15,7 @@ from batchline.storage.paths import without_extension
 
 LINES_TRIED = 8
 UNLISTED = "unlisted"  # the split of the pictures that are in no list
-_LIST_FOLDER = re.compile(r"(?i)(image_?sets?|splits?|lists?)/")
+LIST_FOLDER = re.compile(r"(?i)(image_?sets?|splits?|lists?)/")
 _LIST_WORDS = {*SPLITS, "trainval", "autosplit", "list", "ids", "names", "files"}
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 
@@ -46,7 +46,7 @@ def divided(files: FileView, match: LayoutMatch, folder: str) -> LayoutMatch:
     whole = match.splits.get(None)
     if not isinstance(whole, BuiltSplit) or all(target.endswith("/") for target in files.targets):
         return match
-    homes = ["", *filter(_LIST_FOLDER.fullmatch, files.names())]
+    homes = ["", *filter(LIST_FOLDER.fullmatch, files.names())]
     paths = [home + name for home in homes for name in files.names(home) if name.endswith((".txt", ".csv", ".tsv"))]
     pictures = cache(lambda: files.paths(folder, "image"))
     names = cache(lambda: _PictureNames(pictures()))

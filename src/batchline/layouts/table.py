@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+DEEPEST = 4  # as ILSVRC/Data/CLS-LOC/train/ is
 MANIFEST_SUFFIXES = (".json", ".jsonl", ".manifest")
 
 
@@ -14,15 +15,19 @@ class LayoutEntry(NamedTuple):
     markers: Sequence[str]  # globs that count from the dataset's root; a folder's ends in a slash
     # The names of its downloads. One that lies beside the source is opened too, and counts as a marker.
     archives: Sequence[str] = ()
+    depth: int = DEEPEST  # how many folders below its root a split's files may lie
+    has_data_files: bool = False  # its rows lie in files such as Parquet's, and not only in media and lists
 
 
 # The first that matches wins, so the more particular ones come first.
 LAYOUTS = [
-    LayoutEntry("Hugging Face hub cache", "huggingface:find_snapshot", ["snapshots/*/"]),
-    LayoutEntry("Hugging Face save_to_disk", "huggingface:find_saved", ["dataset_dict.json", "state.json"]),
-    LayoutEntry("Hugging Face datasets cache", "huggingface:find_cached", ["dataset_info.json"]),
-    LayoutEntry("TensorFlow Datasets", "tfds", ["dataset_info.json"]),
-    LayoutEntry("img2dataset", "img2dataset", ["*_stats.json"]),
+    LayoutEntry("Hugging Face hub cache", "huggingface:find_snapshot", ["snapshots/*/"], has_data_files=True),
+    LayoutEntry(
+        "Hugging Face save_to_disk", "huggingface:find_saved", ["dataset_dict.json", "state.json"], has_data_files=True
+    ),
+    LayoutEntry("Hugging Face datasets cache", "huggingface:find_cached", ["dataset_info.json"], has_data_files=True),
+    LayoutEntry("TensorFlow Datasets", "tfds", ["dataset_info.json"], has_data_files=True),
+    LayoutEntry("img2dataset", "img2dataset", ["*_stats.json"], has_data_files=True),
     LayoutEntry(
         "ImageNet",
         "imagenet",
@@ -58,9 +63,9 @@ LAYOUTS = [
         [f"{split}-{kind}*/" for split in ("train", "dev", "test") for kind in ("clean", "other")]
         + ["*.trans.txt", "*/*.trans.txt", "*/*/*.trans.txt"],
     ),
-    LayoutEntry("Common Voice", "transcribed:find_common_voice", ["clips/"]),
+    LayoutEntry("Common Voice", "transcribed:find_common_voice", ["clips/"], depth=0),
     LayoutEntry("Common Voice 1", "transcribed:find_kaggle_common_voice", ["cv-*.csv"]),
-    LayoutEntry("LJSpeech", "transcribed:find_ljspeech", ["wavs/", "wav/"]),
+    LayoutEntry("LJSpeech", "transcribed:find_ljspeech", ["wavs/", "wav/"], depth=0),
     LayoutEntry(
         "Speech Commands",
         "labelled_sounds:find_speech_commands",
@@ -69,7 +74,7 @@ LAYOUTS = [
     LayoutEntry("ESC-50", "labelled_sounds:find_esc50", ["meta/esc50.csv", "esc50.csv"]),
     LayoutEntry("UrbanSound8K", "labelled_sounds:find_urbansound", ["metadata/UrbanSound8K.csv", "UrbanSound8K.csv"]),
     LayoutEntry("Kaldi", "audio_lists:find_kaldi", ["wav.scp", "*/wav.scp", "data/*/wav.scp"]),
-    LayoutEntry("NeMo manifest", "audio_lists:find_nemo", [f"*{suffix}" for suffix in MANIFEST_SUFFIXES]),
+    LayoutEntry("NeMo manifest", "audio_lists:find_nemo", [f"*{suffix}" for suffix in MANIFEST_SUFFIXES], depth=0),
     LayoutEntry(
         "VoxCeleb",
         "labelled_sounds:find_voxceleb",
@@ -94,11 +99,13 @@ LAYOUTS = [
         "coco",
         ["[Aa]nnotations*/*.json", "annotations*/annotations/*.json", "train*/*.json", "val*/*.json", "*.json"],
         ["annotations_trainval20??.zip", "image_info_*20??.zip", "train20??.zip", "val20??.zip", "test20??.zip"],
+        depth=3,
     ),
     LayoutEntry(
         "Pascal VOC",
         "voc",
         ["SegmentationClass/", "[Aa]nnot*/", "train/[Aa]nnot*/", "labels/*.xml", "xml*/", "train/*.xml", "*.xml"],
+        depth=2,
     ),
     LayoutEntry(
         "pictures and masks",
@@ -114,6 +121,7 @@ LAYOUTS = [
             "train*annot*/",
             "train*label*/",
         ],
+        depth=2,
     ),
-    LayoutEntry("Hugging Face repository", "huggingface:find_repository", ["README.md"]),
+    LayoutEntry("Hugging Face repository", "huggingface:find_repository", ["README.md"], has_data_files=True),
 ]

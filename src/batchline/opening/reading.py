@@ -10,12 +10,12 @@ from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.threads import in_parallel
 from batchline.dataset.dataset import Dataset
 from batchline.formats import description, folder, registry
-from batchline.formats.base import Source
+from batchline.formats.base import Source, option_names
 from batchline.formats.detection import HEAD_BYTES, DetectedFile, explain, file_pattern, shapes, stub_fault
 from batchline.formats.file_index import Neighbours
 from batchline.formats.split_names import name_pattern, plain_split
 from batchline.opening.sources import Advisor, ExpandedSource, call_text
-from batchline.opening.splitting import FIELD_FILE_FORMATS, NUMBERED_SHARD, VERSION, DataSplit, option_names
+from batchline.opening.splitting import FIELD_FILE_FORMATS, NUMBERED_SHARD, VERSION, DataSplit
 from batchline.opening.twins import COPY_MARK
 from batchline.storage.compression import Unpacked, plain_name
 from batchline.storage.files import File

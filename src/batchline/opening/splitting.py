@@ -1,6 +1,5 @@
 """Dividing a source's contents into its splits. Datasets are never added up, nor splits merged."""
 
-import inspect
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.formats import registry
-from batchline.formats.base import Source
+from batchline.formats.base import Source, option_names
 from batchline.formats.detection import HEAD_BYTES, DetectedFile, shapes, suffix_of
 from batchline.formats.file_index import Neighbours
 from batchline.formats.folder import MediaRun
@@ -117,11 +116,6 @@ def joined(contents: SourceContents, division: Division) -> DataSplit | MediaSpl
     if isinstance(first, DataSplit):
         return DataSplit(first.format, contents.data, contents.suspects)
     return replace(first, media=contents.media)
-
-
-def option_names(function: Callable[..., object]) -> list[str]:
-    """The options of a format or a layout, which are its keyword-only parameters."""
-    return [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
 
 
 def folder_places(folders: Mapping[str, bool]) -> dict[str, FolderPlace]:

@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,15 +81,15 @@ def runs_of(paths: list[str]) -> Iterator[Run]:
 
 def folder_names(location: str, most: int | None = None) -> list[str]:
     """The visible names in a folder on disk, with a slash after those of folders. Empty if there are over `most`."""
-    names = []
-    with suppress(OSError), os.scandir(location) as entries:
-        for entry in entries:
-            if not is_hidden(entry.name):
-                with suppress(OSError):  # a link that leads to itself
-                    names.append(entry.name + "/" * entry.is_dir())
-            if most is not None and len(names) > most:
-                return []
-    return names
+    try:
+        with os.scandir(location) as entries:
+            visible = (entry for entry in entries if not is_hidden(entry.name))
+            found = list(visible if most is None else islice(visible, most + 1))
+    except OSError:
+        return []
+    if most is not None and len(found) > most:
+        return []
+    return [entry.name + "/" * (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in found]
 
 
 def common_folder(folders: Collection[str]) -> str:
@@ -105,13 +105,14 @@ class DiskTree(Tree):
         self.name = root
 
     def walk(self, folder: str = "") -> Iterator[Run]:
-        above = Path(self.name, folder).resolve().parents
-        return self._walk(folder, frozenset(_inode(parent) for parent in above))
+        return self._walk(folder, frozenset())
 
     def _walk(self, folder: str, above: frozenset[tuple[int, int]]) -> Iterator[Run]:
         location = os.path.join(self.name, folder)
         try:
             names, subfolders = self._names(location)
+            if subfolders and not above:
+                above = frozenset(map(_inode, Path(location).resolve().parents))
             if subfolders and (inode := _inode(location)) in above:  # a link back up would never end
                 return
         except OSError as error:
