@@ -181,6 +181,24 @@ def test_stored_names_listed_files_and_paths_that_leave_the_dataset(make, instal
     assert numbers(found.open("test")) == [1, 0, 0]
 
 
+def test_a_layout_is_asked_only_about_what_could_be_part_of_it(make, monkeypatch):
+    asked = []
+    monkeypatch.setitem(sys.modules, "tests.a_layout", types.SimpleNamespace(find=lambda files: asked.append(files)))
+    root = make.folder(make.pictures("near/1.png", "far/down/1.png") | {"marker": b"!", "lists/a.csv": b"a,b\n1,2\n"})
+    (root / "arrays").mkdir()
+    np.save(root / "arrays/x.npy", np.arange(3))
+
+    def is_asked(path, **entry):
+        monkeypatch.setattr(table, "LAYOUTS", [table.LayoutEntry("Mine", "tests.a_layout", ["marker"], **entry)])
+        asked.clear()
+        assert len(bl.open(root / path))
+        return bool(asked)
+
+    assert [is_asked(path, depth=1) for path in ("near", "lists", "lists/a.csv", "far/down")] == [1, 1, 1, 0]
+    assert not is_asked("arrays") and is_asked("arrays", has_data_files=True)
+    assert not is_asked("arrays/x.npy", has_data_files=True)
+
+
 def test_an_ordinary_folder_imports_no_layout(make):
     root = make.folder(make.pictures("a/1.png", "b/1.png"), name="w/x/y/z/data")
     script = f"import sys, batchline as bl; bl.open({str(root)!r}); print(*sorted(sys.modules))"

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchline.codecs.media import kind_by_name
 from batchline.formats.detection import (
@@ -19,7 +19,7 @@ from batchline.formats.mounting import Surroundings, mount, size_in
 from batchline.storage.blobs import Blobs
 from batchline.storage.compression import ARCHIVES, SUFFIXES, TAR_SUFFIXES
 from batchline.storage.files import File
-from batchline.storage.paths import Paths, pack
+from batchline.storage.paths import END, Paths, pack
 from batchline.storage.trees import DiskTree, Run, Tree, folder_names
 
 if TYPE_CHECKING:
@@ -35,14 +35,41 @@ class ListedRun(NamedTuple):
 
     tree: Tree
     folder: str
-    names: list[str]
     kind: str | None
+    paths: bytes  # from the top of the source, each closed by a zero byte; as strings they take four times the memory
+    length: int
     rank: int = 0
     is_named: bool = False
     depth: int = 0
 
+    @classmethod
+    def of(cls, tree: Tree, folder: str, kind: str | None, names: Sequence[str], *more: Any) -> "ListedRun":
+        return cls(tree, folder, kind, pack(names, folder), len(names), *more)
+
+    @property
+    def names(self) -> list[str]:
+        return (END + os.fsdecode(self.paths))[:-1].split(END + self.folder)[1:]
+
+    @property
+    def first(self) -> str:
+        """The path of its first file."""
+        return os.fsdecode(self.paths[: self.paths.find(0)])
+
+    @property
+    def last(self) -> str:
+        """The path of its last file."""
+        return os.fsdecode(self.paths[self.paths.rfind(0, 0, -1) + 1 : -1])
+
+    def with_names(self, names: Sequence[str]) -> "ListedRun":
+        return self._replace(paths=pack(names, self.folder), length=len(names))
+
     def files(self) -> list[ListedFile]:
         return [ListedFile(self.tree, self.folder + name, self.rank, self.is_named, self.depth) for name in self.names]
+
+
+def paths_of(runs: Iterable[ListedRun]) -> Paths:
+    """The paths of all the runs' files."""
+    return Paths(b"".join(run.paths for run in runs))
 
 
 class FileIndex:
@@ -100,7 +127,7 @@ class FileIndex:
             return runs
         holders = {listed.folder for listed in self.archives}
         runs = [self._without_archives(run) if run.kind is None and run.folder in holders else run for run in runs]
-        return [run for run in runs if run.names]
+        return [run for run in runs if run.length]
 
     def names(self, folder: str = "") -> list[str]:
         """What `folder` holds, sorted. The names of folders end in a slash."""
@@ -157,7 +184,7 @@ class FileIndex:
         return self._walked[folder]
 
     def _without_archives(self, run: ListedRun) -> ListedRun:
-        return run._replace(names=[file.name for file in run.files() if file not in self.archives])
+        return run.with_names([file.name for file in run.files() if file not in self.archives])
 
     def _open_archives_above(self, path: str) -> None:
         """Open those that could hold `path`: the archives in each folder that leads to it."""
@@ -237,7 +264,7 @@ def _by_kind(
             for name in names:
                 by_kind.setdefault(kind_by_name(name), []).append(name)
         for kind, own in by_kind.items():
-            yield ListedRun(tree, folder, own, kind, rank, is_named, depth)
+            yield ListedRun.of(tree, folder, kind, own, rank, is_named, depth)
 
 
 def _possible_archives(run: ListedRun) -> list[ListedFile]:
@@ -246,7 +273,7 @@ def _possible_archives(run: ListedRun) -> list[ListedFile]:
         return run.files()
     endings = ARCHIVE_SUFFIXES + TAR_SUFFIXES + SUFFIXES
     names = [name for name in run.names if name.lower().endswith(endings) and suffix_of(name) in ARCHIVE_SUFFIXES]
-    if not run.folder and len(run.names) <= FEW_FILES:
+    if not run.folder and run.length <= FEW_FILES:
         plain = [name for name in run.names if suffix_of(name) in ("", ".bin") and not _PIECE.search(name)]
         names = [name for name in run.names if name in names or name in plain]
-    return run._replace(names=names).files()
+    return run.with_names(names).files()

@@ -1,38 +1,18 @@
 """Media files, one a row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from batchline.codecs.media import MEDIA
 from batchline.core.column import Column
 from batchline.core.errors import Error, unknown_name
 from batchline.core.views import Concat
 from batchline.dataset.dataset import Dataset
+from batchline.formats.file_index import ListedRun, paths_of
 from batchline.storage.paths import PathIds, Paths, pack, without_extension
-from batchline.storage.trees import Tree
 
 
-class MediaRun(NamedTuple):
-    """Media files of one kind that follow each other in one folder."""
-
-    tree: Tree
-    folder: str
-    kind: str
-    paths: bytes  # from the top of the source, each closed by a zero byte
-    length: int
-
-    @classmethod
-    def of(cls, tree: Tree, folder: str, kind: str, names: Sequence[str]) -> "MediaRun":
-        return cls(tree, folder, kind, pack(names, folder), len(names))
-
-
-def paths_of(runs: Iterable[MediaRun]) -> Paths:
-    """The paths of all the runs' files."""
-    return Paths(b"".join(run.paths for run in runs))
-
-
-def of_kind(runs: Sequence[MediaRun], name: str, media: str | None) -> Sequence[MediaRun]:
+def of_kind(runs: Sequence[ListedRun], name: str, media: str | None) -> Sequence[ListedRun]:
     """The runs that the option `media=` chooses. `name` is the source's path or URL, for messages."""
     if media is not None and media not in MEDIA:
         raise unknown_name("kind of media", media, MEDIA)
@@ -41,7 +21,7 @@ def of_kind(runs: Sequence[MediaRun], name: str, media: str | None) -> Sequence[
     return chosen
 
 
-def open(runs: Sequence[MediaRun], name: str, wrapper: str = "", *, media: str | None = None) -> Dataset:
+def open(runs: Sequence[ListedRun], name: str, wrapper: str = "", *, media: str | None = None) -> Dataset:
     """A row for each file, with one field for each kind of media.
 
     Args:
@@ -56,7 +36,7 @@ def open(runs: Sequence[MediaRun], name: str, wrapper: str = "", *, media: str |
     first, *others = paths
     for other in others:
         _check_pairs({first: paths[first], other: paths[other]}, name)
-    columns = {kind: _column(own, paths[kind]) for kind, own in by_kind.items()}
+    columns = {kind: _column(kind, own, paths[kind]) for kind, own in by_kind.items()}
     return Dataset(columns, ids=PathIds(without_wrapper(paths[first], wrapper)))
 
 
@@ -65,8 +45,8 @@ def without_wrapper(paths: Paths, wrapper: str) -> Paths:
     return Paths((b"\0" + paths.data).replace(b"\0" + pack([wrapper])[:-1], b"\0")[1:]) if wrapper else paths
 
 
-def _column(runs: list[MediaRun], paths: Paths) -> Column:
-    decoded = MEDIA[runs[0].kind].column
+def _column(kind: str, runs: list[ListedRun], paths: Paths) -> Column:
+    decoded = MEDIA[kind].column
     if all(run.tree is runs[0].tree for run in runs):
         return decoded(runs[0].tree.blobs(paths))
     return Concat([decoded(tree.blobs(paths_of(own))) for tree, own in groupby(runs, lambda run: run.tree)])

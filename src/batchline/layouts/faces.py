@@ -268,7 +268,7 @@ def _identities(files: FileView, meta: str, folders: dict[str, str], split: str)
             raise lists.incomplete(files, folder, person, path)
     classes = sorted(set(persons).union(*(each for each in others if not each.isdisjoint(persons))))
     places = {person: place for place, person in enumerate(classes)}
-    labels = np.repeat([places[person] for person in persons], [len(run.names) for run in runs])
+    labels = np.repeat([places[person] for person in persons], [run.length for run in runs])
     known = lists.looked_up(files, path, about, classes)
     name, gender = (Take(TextColumn(cells[at] for cells in known), labels) for at in (0, 1))
     label = lists.class_labels(labels, classes)

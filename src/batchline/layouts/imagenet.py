@@ -56,7 +56,7 @@ class _ImageNetCopy(NamedTuple):
     def rows(self, split: str) -> Dataset:
         files, (folder, runs) = self.files, self.pictures(split)
         rows = partial(lists.folder_rows, files, folder, runs, split)
-        sorted_into, counts = _class_folders(runs, len(files.root + folder)), [len(run.names) for run in runs]
+        sorted_into, counts = _class_folders(runs, len(files.root + folder)), [run.length for run in runs]
         truth = self.truth() if split == "val" else None
         if truth:
             used, counts = self.checked_truth(truth, folder, runs, sorted_into), [1] * sum(counts)
@@ -66,7 +66,7 @@ class _ImageNetCopy(NamedTuple):
             used = sorted_into
         else:
             stray = runs[sorted_into.index("")]
-            location = files.index.location(stray.folder + stray.names[0])
+            location = files.index.location(stray.first)
             raise Error(f"{location} lies in no class folder, so it has no label. Move it into one, or away.")
         path, words = self.classes() or _Synsets("", {wnid: wnid for wnid in {*used, *self.train_classes()}})
         if split == "train":
@@ -86,7 +86,7 @@ class _ImageNetCopy(NamedTuple):
         copies = {folder: lists.picture_runs(files, folder) for folder in self.folders[split]}
         if self.home in copies:
             copies[self.home] = [run for run in copies[self.home] if run.folder == files.root + self.home]
-        best = max(copies, key=lambda folder: sum(len(run.names) for run in copies[folder]))
+        best = max(copies, key=lambda folder: sum(run.length for run in copies[folder]))
         if not copies[best]:
             raise Error(f"{files.location(best)} holds no pictures. Unpack or download them.")
         for other in copies.keys() - {best}:
@@ -113,7 +113,7 @@ class _ImageNetCopy(NamedTuple):
                 f"{self.files.location(folder)} holds {len(stems):,} pictures for the {len(truth.values):,} that "
                 f"{truth.path} names, so some are there twice. Remove the copies."
             )
-        homes = (wnid for run, wnid in zip(runs, sorted_into, strict=True) for _ in run.names)
+        homes = (wnid for run, wnid in zip(runs, sorted_into, strict=True) for _ in range(run.length))
         for stem, home, wnid in zip(stems, homes, found, strict=True):
             if home and home != wnid:
                 raise Error(

@@ -91,7 +91,7 @@ def listed_rows(files: FileView, folder: str, names: Sequence[str], says: str, *
 def picture_runs(files: FileView, folder: str) -> list[ListedRun]:
     """The pictures below `folder`, by the folders that they lie in. Millions take no work each."""
     runs = (run for run in files.index.walk(files.root + folder) if run.kind == "image")
-    return sorted(runs, key=lambda run: (run.folder, run.names[0]))
+    return sorted(runs, key=lambda run: (run.folder, run.first))
 
 
 def inner_folders(files: FileView, folder: str, runs: Iterable[ListedRun]) -> list[str]:
@@ -101,15 +101,14 @@ def inner_folders(files: FileView, folder: str, runs: Iterable[ListedRun]) -> li
 
 def folder_rows(files: FileView, folder: str, runs: Sequence[ListedRun], split: str, **fields: Any) -> Dataset:
     """One row for each picture of `picture_runs`. Ids begin with `split`, whatever the folder is called."""
-    media = [media_folder.MediaRun.of(run.tree, run.folder, "image", run.names) for run in runs]
     places = zip(runs, inner_folders(files, folder, runs), strict=True)
     ids = PathIds(Paths(b"".join(pack(run.names, f"{split}/{inner}") for run, inner in places)))
-    return Dataset({**media_folder.open(media, files.location(folder)).columns, **fields}, ids=ids)
+    return Dataset({**media_folder.open(runs, files.location(folder)).columns, **fields}, ids=ids)
 
 
 def check_all_there(files: FileView, folder: str, runs: Collection[ListedRun], path: str) -> None:
     """Raise if the list at `path`, whose lines begin with a picture's path, is longer than `runs`."""
-    if files.text(path).strip().count("\n") >= sum(len(run.names) for run in runs):
+    if files.text(path).strip().count("\n") >= sum(run.length for run in runs):
         places = zip(runs, inner_folders(files, folder, runs), strict=True)
         there = {inner + name.rpartition(".")[0] for run, inner in places for name in run.names}
         for name in (line.split()[0] for line in files.lines(path)):

@@ -11,7 +11,6 @@ from batchline.codecs.media import kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error
 from batchline.formats.detection import suffix_of
-from batchline.formats.folder import paths_of
 from batchline.formats.labels import class_column, plain_spelling
 from batchline.formats.split_names import evident_splits, split_words
 from batchline.opening.folder_roles import MEDIA_FOLDER, FolderPaths, doubt
@@ -110,7 +109,7 @@ def _class_depth(paths: FolderPaths, known: set[str]) -> int | None:
 
 def _strays(source: ExpandedSource, split: MediaSplit, paths: FolderPaths, depth: int) -> Error:
     outside = [run for run in split.media if len(paths[run.folder]) <= depth]
-    count, first = sum(run.length for run in outside), paths_of(outside[:1])[0]
+    count, first = sum(run.length for run in outside), outside[0].first
     loose, nested = (source.below(outside[0].folder + glob) for glob in (f"*{posixpath.splitext(first)[1]}", "*/*"))
     return Error(
         f"{source.name} holds {count:,} media files outside any class folder, such as {first}, and "

@@ -27,8 +27,7 @@ from batchline.formats.detection import (
     suffix_of,
     unread_reason,
 )
-from batchline.formats.file_index import FileIndex, ListedRun
-from batchline.formats.folder import MediaRun, paths_of
+from batchline.formats.file_index import FileIndex, ListedRun, paths_of
 from batchline.formats.split_names import name_pattern, plain_split, split_in
 from batchline.opening.sources import ExpandedSource
 from batchline.opening.twins import refuse_repacked, twin_key, without_inner_copy, without_twins
@@ -49,7 +48,7 @@ class SourceContents:
 
     data: Sequence[DetectedFile] = ()
     suspects: Sequence[DetectedFile] = ()  # named like the data, but not recognised
-    media: Sequence[MediaRun] = ()
+    media: Sequence[ListedRun] = ()
     metadata: Sequence[DetectedFile] = ()
     lists: Sequence[ListedFile] = ()  # text beside the media, which may name them
     exports: frozenset[str] = frozenset()  # the folders that an export wrote
@@ -89,22 +88,22 @@ def classify(source: ExpandedSource, index: FileIndex, runs: Sequence[ListedRun]
     return _in_order(replace(contents, exports=exports, wrapper=lone_wrapper(index, trees)), source)
 
 
-def _count(media: Iterable[MediaRun]) -> int:
+def _count(media: Iterable[ListedRun]) -> int:
     return sum(run.length for run in media)
 
 
-def _by_name(runs: Sequence[ListedRun], format: str | None) -> tuple[list[MediaRun], list[ListedFile], frozenset[str]]:
+def _by_name(runs: Sequence[ListedRun], format: str | None) -> tuple[list[ListedRun], list[ListedFile], frozenset[str]]:
     """The media, the other files, and the exported folders."""
     media, files, exports = [], [], set()
     for run in runs:
         if run.kind and (format in (None, "folder") or not run.is_named):
-            media.append(MediaRun.of(run.tree, run.folder, run.kind, run.names))
+            media.append(run)
             continue
         if description.UNFINISHED in run.names:
             raise description.unfinished(posixpath.join(run.tree.name, run.folder))
         if description.NAME in run.names:
             exports.add(run.folder)
-            run = run._replace(names=[name for name in run.names if name != description.NAME])
+            run = run.with_names([name for name in run.names if name != description.NAME])
         files += run.files()
     return media, files, frozenset(exports)
 
@@ -116,7 +115,7 @@ def _without_bookkeeping(files: list[ListedFile]) -> list[ListedFile]:
 
 
 def _side_exports(
-    exports: frozenset[str], media: list[MediaRun], files: list[ListedFile], detector: FormatDetector
+    exports: frozenset[str], media: list[ListedRun], files: list[ListedFile], detector: FormatDetector
 ) -> tuple[str, ...]:
     """The exported folders that lie inside another dataset, and not where one of its splits would."""
     inside = tuple(exports)
@@ -134,7 +133,7 @@ def _side_exports(
     return tuple(export for export in exports if not is_split(export))
 
 
-def _are_few(media: Sequence[MediaRun]) -> bool:
+def _are_few(media: Sequence[ListedRun]) -> bool:
     return len({run.folder for run in media}) <= 1 and _count(media) <= FEW_MEDIA
 
 
@@ -148,7 +147,7 @@ def _by_suffix(files: Iterable[ListedFile]) -> list[list[ListedFile]]:
     return sorted(filter(None, found), key=len, reverse=True)[:SUFFIXES_TRIED]
 
 
-def _without_illustrations(media: list[MediaRun], has_other_files: bool) -> list[MediaRun]:
+def _without_illustrations(media: list[ListedRun], has_other_files: bool) -> list[ListedRun]:
     """Less such pictures as preview.png, where they lie above all other media."""
     top = common_folder([run.folder for run in media])
     above = [run for run in media if run.folder == top]
@@ -169,7 +168,7 @@ def _as_metadata(file: ListedFile, detector: FormatDetector) -> DetectedFile | N
 
 def _with_media(
     source: ExpandedSource,
-    media: list[MediaRun],
+    media: list[ListedRun],
     metadata: list[DetectedFile],
     files: list[ListedFile],
     detector: FormatDetector,
@@ -206,7 +205,7 @@ def _with_media(
     )
 
 
-def accompanies(path: str, media: Sequence[MediaRun]) -> bool:
+def accompanies(path: str, media: Sequence[ListedRun]) -> bool:
     """Whether a file is named like a picture or a clip, as its embedding, its caption or its original is."""
     stem = posixpath.splitext(posixpath.basename(plain_name(path)))[0].encode(errors="surrogateescape")
     starts = (stem + b".", stem + b"\0")
@@ -224,12 +223,12 @@ def _kind_of(found: DetectedFile) -> str | None:
     return kind_by_head(found.file.head(64)) if is_plain else None
 
 
-def _media_by_content(files: Iterable[DetectedFile]) -> list[MediaRun]:
+def _media_by_content(files: Iterable[DetectedFile]) -> list[ListedRun]:
     kinds = ((found.listed, _kind_of(found)) for found in files)
-    return [MediaRun.of(file.tree, file.folder, kind, [file.name]) for file, kind in kinds if kind]
+    return [ListedRun.of(file.tree, file.folder, kind, [file.name]) for file, kind in kinds if kind]
 
 
-def _sorted(media: list[MediaRun], source: ExpandedSource) -> list[MediaRun]:
+def _sorted(media: list[ListedRun], source: ExpandedSource) -> list[ListedRun]:
     """In the order of their paths, or of the list that named them."""
     ranks = {item.paths[0]: rank for rank, item in enumerate(source.items)} if source.is_file_list else {}
     files = sorted(
@@ -240,16 +239,16 @@ def _sorted(media: list[MediaRun], source: ExpandedSource) -> list[MediaRun]:
     runs = []
     for number, own in groupby(files, lambda file: file[2]):
         run = media[number]
-        runs.append(MediaRun.of(run.tree, run.folder, run.kind, [path[len(run.folder) :] for _, path, _ in own]))
+        runs.append(run.with_names([path[len(run.folder) :] for _, path, _ in own]))
     return runs
 
 
-def _outranks_media(source: ExpandedSource, rival: DetectedFile, count: int, media: list[MediaRun]) -> bool:
+def _outranks_media(source: ExpandedSource, rival: DetectedFile, count: int, media: list[ListedRun]) -> bool:
     """Whether `count` files like `rival` are the data. Raises if either could be."""
     if rival.kind in (None, *ARCHIVES):
         return False
     if rival.kind == "table":
-        sample = media[0].tree.file(paths_of(media[:1])[0])
+        sample = media[0].tree.file(media[0].first)
         return _are_few(media) and sample is not None and rival.file.size * count > sample.size * _count(media)
     if _are_few(media):
         return True
@@ -258,8 +257,8 @@ def _outranks_media(source: ExpandedSource, rival: DetectedFile, count: int, med
     raise _mixed(source, {rival.kind: rival.file.path}, media)
 
 
-def _mixed(source: ExpandedSource, examples: dict[str | None, str], media: Sequence[MediaRun] = ()) -> Error:
-    examples = examples | ({"folder": paths_of(media[:1])[0]} if media else {})
+def _mixed(source: ExpandedSource, examples: dict[str | None, str], media: Sequence[ListedRun] = ()) -> Error:
+    examples = examples | ({"folder": media[0].first} if media else {})
     calls = " or ".join(source.call(format=format) for format in examples)
     return Error(
         f"{source.name} holds files of several formats: {listed(examples)}, such as {listed(examples.values())}. "
@@ -281,7 +280,7 @@ def _refuse_unread(source: ExpandedSource, found: DetectedFile, format: str | No
 
 
 def _with_data(
-    source: ExpandedSource, media: list[MediaRun], files: list[ListedFile], detector: FormatDetector
+    source: ExpandedSource, media: list[ListedRun], files: list[ListedFile], detector: FormatDetector
 ) -> SourceContents:
     """`media` are the few that lie beside the data."""
     indexes = {file.path[:-4] + ".idx" for file in files if file.path.endswith(".rec")}  # RecordIO's

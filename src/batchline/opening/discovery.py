@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from batchline.core.errors import Error, unknown_name
-from batchline.formats import folder, registry
+from batchline.formats import registry
 from batchline.formats.detection import TABLE_FORMATS, FormatDetector
 from batchline.formats.file_index import FileIndex
 from batchline.formats.split_names import in_order, plain_split, sole_split, usual_names
@@ -102,7 +102,7 @@ def _from_layout(
         splits = known_layouts.layout_splits(source, found)
     except Error as error:
         advisor = Advisor(source, partial(working_call, find_catalog, arguments, None))
-        media = [folder.MediaRun.of(run.tree, run.folder, run.kind, run.names) for run in index.walk() if run.kind]
+        media = [run for run in index.walk() if run.kind]
         if len(found) > 1 and (call := folder_roles.roles_in_classes(advisor, media)):
             raise Error(f"{error} If their folders are classes: {call}.") from None
         raise

@@ -1,6 +1,5 @@
 """Folders that are no classes, but parts of each sample or whole datasets."""
 
-import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 from batchline.core.errors import Error, listed
 from batchline.formats.detection import suffix_of
-from batchline.formats.folder import MediaRun, paths_of
+from batchline.formats.file_index import ListedRun, paths_of
 from batchline.formats.split_names import name_pattern, split_words, telling_words, words
 from batchline.opening.sources import Advisor, ExpandedSource
 from batchline.opening.splitting import VERSION, MediaSplit, are_serial_numbers, common_length
@@ -28,7 +27,7 @@ _COPY_WORDS = {"aug", "augmented", "processed", "preprocessed", "resized", "crop
 _ANNOTATION_WORDS = {"mask", "masks", "label", "labels", "gt", "annotation", "annotations", "annot"}
 
 FolderPaths = Mapping[str, tuple[str, ...]]
-RunsByName = Mapping[str, list[MediaRun]]
+RunsByName = Mapping[str, list[ListedRun]]
 
 
 def doubt(split: MediaSplit, paths: FolderPaths, depth: int) -> Callable[[Advisor], Error] | None:
@@ -53,8 +52,8 @@ def doubt(split: MediaSplit, paths: FolderPaths, depth: int) -> Callable[[Adviso
     return (lambda advisor: _datasets_error(advisor, inside)) if are_datasets else None
 
 
-def _by_folder(media: Sequence[MediaRun], paths: FolderPaths, depth: int) -> RunsByName:
-    found: dict[str, list[MediaRun]] = {}
+def _by_folder(media: Sequence[ListedRun], paths: FolderPaths, depth: int) -> RunsByName:
+    found: dict[str, list[ListedRun]] = {}
     for run in media:
         if len(path := paths[run.folder]) > depth:
             found.setdefault(path[depth], []).append(run)
@@ -70,7 +69,7 @@ def _are_roles(inside: RunsByName) -> bool:
         return True
     if len({sum(run.length for run in runs) for runs in inside.values()}) > 1:
         return False
-    ends = [[paths_of(runs[:1])[0], paths_of(runs[-1:])[runs[-1].length - 1]] for runs in inside.values()]
+    ends = [[runs[0].first, runs[-1].last] for runs in inside.values()]
     # Classes often number their files alike, but then also in one file type.
     types = [set(map(suffix_of, own)) for own in ends]
     is_retyped = len(set(ends[0])) > 1 and all(types[0].isdisjoint(other) for other in types[1:])
@@ -86,7 +85,7 @@ def _stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
-def _stems(runs: Sequence[MediaRun]) -> list[str]:
+def _stems(runs: Sequence[ListedRun]) -> list[str]:
     return list(map(_stem, paths_of(runs).all()))
 
 
@@ -113,7 +112,7 @@ def _ids(stems: Sequence[str]) -> set[str]:
 
 def _are_named_after_one(inside: RunsByName) -> bool:
     """Whether the other folders repeat all the names in one with something added, as 0001x2.png does 0001.png."""
-    firsts = {name: _stem(os.fsdecode(runs[0].paths[: runs[0].paths.find(0)])) for name, runs in inside.items()}
+    firsts = {name: _stem(runs[0].first) for name, runs in inside.items()}
     base = min(firsts, key=lambda name: len(firsts[name]))
     count = sum(run.length for run in inside[base])
     others = {name: runs for name, runs in inside.items() if name != base}
@@ -190,7 +189,7 @@ def _roles_error(advisor: Advisor, inside: RunsByName, is_in_classes: bool = Fal
     )
 
 
-def roles_in_classes(advisor: Advisor, media: Sequence[MediaRun]) -> str | None:
+def roles_in_classes(advisor: Advisor, media: Sequence[ListedRun]) -> str | None:
     """The call that joins such folders as cat/images/ and cat/masks/, and labels them by the folder around them."""
     inside = _by_folder(media, {run.folder: tuple(run.folder.split("/")[-2:-1]) for run in media}, 0)
     return advisor.first(_joining_calls(advisor.source, inside, True)) if _are_roles(inside) else None
@@ -210,7 +209,7 @@ def _datasets_error(advisor: Advisor, inside: RunsByName) -> Error:
     )
 
 
-def _folder_named(name: str, run: MediaRun) -> str:
+def _folder_named(name: str, run: ListedRun) -> str:
     steps = run.folder.split("/")
     return "/".join(steps[: steps.index(name) + 1])
 
@@ -236,11 +235,11 @@ def _joining_calls(
 def _templates(inside: RunsByName, patterns: Sequence[str], above: str) -> dict[str, str]:
     templates: dict[str, str] = {}
     for (name, runs), pattern in zip(inside.items(), patterns, strict=True):
-        *folders, file = paths_of(runs[:1])[0].split("/")
+        *folders, file = runs[0].first.split("/")
         steps = folders[folders.index(name) :]
         steps[1:] = ["{split}" if split_words(step) else f"{{folder{n}}}" for n, step in enumerate(steps[1:], 1)]
         is_main = MEDIA_FOLDER.fullmatch(name.lower()) or (split_words(name) and not telling_words(name)[1:])
-        field = runs[0].kind if is_main else "mask" if "mask" in name.lower() else name.lower()
+        field = str(runs[0].kind) if is_main else "mask" if "mask" in name.lower() else name.lower()
         field = f"{name}_file" if field in templates or field in ("id", "label") else field
         templates[field] = above + "/".join([*steps, pattern + posixpath.splitext(file)[1]])
     return templates

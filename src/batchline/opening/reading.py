@@ -12,7 +12,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import description, folder, registry
 from batchline.formats.base import Source, option_names
 from batchline.formats.detection import HEAD_BYTES, DetectedFile, explain, file_pattern, shapes, stub_fault
-from batchline.formats.file_index import Neighbours
+from batchline.formats.file_index import ListedRun, Neighbours
 from batchline.formats.split_names import name_pattern, plain_split
 from batchline.opening.sources import Advisor, ExpandedSource, call_text
 from batchline.opening.splitting import FIELD_FILE_FORMATS, NUMBERED_SHARD, VERSION, DataSplit
@@ -42,18 +42,18 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
             raise unknown_name(f"option of the {format} format", name, known)
 
 
-def read_media(media: Sequence[folder.MediaRun], name: str, wrapper: str) -> StoredRows:
+def read_media(media: Sequence[ListedRun], name: str, wrapper: str) -> StoredRows:
     """The media files as rows without labels."""
     _check_downloaded(media)
     trees = dict.fromkeys(run.tree for run in media)
     return StoredRows(folder.open(media, name, wrapper), [tree.source for tree in trees if tree.source])
 
 
-def _check_downloaded(media: Sequence[folder.MediaRun]) -> None:
+def _check_downloaded(media: Sequence[ListedRun]) -> None:
     """Refuse media that begin and end with a pointer or web page. One among good files fails only its own row."""
     faults = []
-    for run, row in ((media[0], 0), (media[-1], media[-1].length - 1)):
-        file = run.tree.file(folder.paths_of([run])[row])
+    for run, path in ((media[0], media[0].first), (media[-1], media[-1].last)):
+        file = run.tree.file(path)
         try:
             if not file or not (head := file.head(HEAD_BYTES)) or not (fault := stub_fault(file, head)):
                 return

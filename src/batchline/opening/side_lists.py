@@ -11,7 +11,7 @@ from typing import Any
 
 from batchline.codecs.media import kind_by_name
 from batchline.formats.detection import ListedFile
-from batchline.formats.folder import MediaRun
+from batchline.formats.file_index import ListedRun
 from batchline.formats.split_names import split_in, split_words, words
 from batchline.opening.classify import accompanies
 from batchline.opening.sources import Advisor
@@ -24,7 +24,7 @@ _TEXT_WORDS = {"caption", "text", "sentence", "transcript", "transcription", "de
 
 
 def check_lists(
-    advisor: Advisor, lists: Sequence[ListedFile], media: Sequence[MediaRun], split: str | None, has_labels: bool
+    advisor: Advisor, lists: Sequence[ListedFile], media: Sequence[ListedRun], split: str | None, has_labels: bool
 ) -> None:
     """Raise if a list that names the media of `split` gives splits or labels that the folders do not."""
     if not lists:
@@ -109,7 +109,7 @@ def _label_columns(text: Sequence[str]) -> list[str]:
     return found
 
 
-def _named_file(cells: list[str], media: Sequence[MediaRun], may_be_short: bool = False) -> tuple[str, str] | None:
+def _named_file(cells: list[str], media: Sequence[ListedRun], may_be_short: bool = False) -> tuple[str, str] | None:
     """The cell of a line that names a media file, with or without its suffix, and that file's path."""
     for at, cell in enumerate(cells[:CELLS_TRIED]):
         name = "/".join(cell.removeprefix("./").split("/")[-2:])

@@ -12,8 +12,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import registry
 from batchline.formats.base import Source, option_names
 from batchline.formats.detection import HEAD_BYTES, DetectedFile, shapes, suffix_of
-from batchline.formats.file_index import Neighbours
-from batchline.formats.folder import MediaRun
+from batchline.formats.file_index import ListedRun, Neighbours
 from batchline.formats.split_names import (
     canonical,
     evident_splits,
@@ -49,7 +48,7 @@ class DataSplit:
 class MediaSplit:
     """A split that is media files."""
 
-    media: Sequence[MediaRun]
+    media: Sequence[ListedRun]
     places: Mapping[str, "FolderPlace"]  # of their folders
     format: str = "folder"
 
@@ -357,7 +356,7 @@ def _media_splits(source: ExpandedSource, contents: SourceContents, options: Map
         named = places[folder].split
         for split in (None if named else inner_splits("table", found, options)) or [named]:
             data.setdefault(split, []).append(found)
-    runs: dict[str | None, list[MediaRun]] = {}
+    runs: dict[str | None, list[ListedRun]] = {}
     for run in media:
         runs.setdefault(places[run.folder].split, []).append(run)
     if len(runs) + len(data) > 1 and None in runs and not source.is_file_list:

@@ -14,7 +14,8 @@ from batchline.formats.detection import (
     is_document,
     shapes,
 )
-from batchline.formats.folder import MediaRun, paths_of, without_wrapper
+from batchline.formats.file_index import ListedRun, paths_of
+from batchline.formats.folder import without_wrapper
 from batchline.formats.split_names import split_in
 from batchline.storage import cache
 from batchline.storage.compression import CHUNK_BYTES, StreamError, Unpacked, plain_name
@@ -91,7 +92,7 @@ def _is_second_download(file: ListedFile, by_key: dict[tuple[int, str], ListedFi
     return one.head(COMPARED_BYTES) == other.head(COMPARED_BYTES)
 
 
-def without_inner_copy(media: list[MediaRun]) -> list[MediaRun]:
+def without_inner_copy(media: list[ListedRun]) -> list[ListedRun]:
     """Some archives hold everything twice: in flowers/, and again in flowers/flowers/."""
     top = common_folder([run.folder for run in media])
     tops = Counter(run.folder[len(top) :].partition("/")[0] for run in media)
@@ -105,17 +106,17 @@ def without_inner_copy(media: list[MediaRun]) -> list[MediaRun]:
     return media
 
 
-def refuse_repacked(media: Sequence[MediaRun]) -> None:
+def refuse_repacked(media: Sequence[ListedRun]) -> None:
     """Raise if an archive's media lie beside it in other folders, into which they were sorted."""
     loose = [run for run in media if run.tree.source is None]
     if not loose or len(loose) == len(media):
         return
-    names = {(split_in(run.folder), path[len(run.folder) :]) for run in loose for path in paths_of([run]).all()}
+    names = {(split_in(run.folder), name) for run in loose for name in run.names}
     packed: dict[File, bool] = {}
     for run in media:
         if (archive := run.tree.source) and packed.get(archive := archive.outermost, True):
             split = split_in(run.folder)
-            packed[archive] = all((split, path[len(run.folder) :]) in names for path in paths_of([run]).all())
+            packed[archive] = all((split, name) in names for name in run.names)
     for archive in (archive for archive, is_repeated in packed.items() if is_repeated):
         raise Error(
             f"Every file in {archive.name} is named like one that lies unpacked beside it, in another folder. Open it "

@@ -12,7 +12,7 @@ from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
-from batchline.formats.folder import paths_of
+from batchline.formats.file_index import paths_of
 from batchline.loader.recovery import read_readable
 from batchline.opening.catalog import SourceCatalog
 from batchline.opening.recipe import files_read

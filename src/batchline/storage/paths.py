@@ -9,7 +9,6 @@ import numpy as np
 from batchline.core.column import Column, Traits
 from batchline.core.field import TEXT
 from batchline.core.hashing import digest
-from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Keys, Rows
 
 END = "\0"
@@ -19,23 +18,22 @@ class Paths:
     """A list of paths in one buffer, each closed by a zero byte, as the system takes them."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, buffer = data, np.frombuffer(data, np.uint8)
-        ends = np.flatnonzero(buffer == 0)
-        self.starts = np.concatenate(([0], ends + 1))[:-1]
-        self.rows = RaggedBytes(buffer, self.starts, ends)
+        self.data = data
+        self.starts = np.concatenate(([0], np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1))  # and the end
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.starts) - 1
 
     def __getitem__(self, row: int) -> str:
-        return os.fsdecode(self.data[self.starts[row] : self.rows.ends[row]])
+        return os.fsdecode(self.data[self.starts[row] : self.starts[row + 1] - 1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Paths, (self.data,)
 
     def encoded(self, rows: Rows) -> list[bytes]:
         """The chosen paths as bytes."""
-        return list(map(bytes, self.rows.take(rows)))
+        spans = zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist(), strict=True)
+        return [self.data[start : end - 1] for start, end in spans]
 
     def all(self) -> list[str]:
         """Every path as text."""

@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,15 +81,17 @@ def runs_of(paths: list[str]) -> Iterator[Run]:
 
 def folder_names(location: str, most: int | None = None) -> list[str]:
     """The visible names in a folder on disk, with a slash after those of folders. Empty if there are over `most`."""
-    try:
-        with os.scandir(location) as entries:
-            visible = (entry for entry in entries if not is_hidden(entry.name))
-            found = list(visible if most is None else islice(visible, most + 1))
-    except OSError:
-        return []
-    if most is not None and len(found) > most:
-        return []
-    return [entry.name + "/" * (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in found]
+    names = []
+    with suppress(OSError), os.scandir(location) as entries:
+        for entry in entries:
+            if not is_hidden(entry.name):
+                try:
+                    names.append(entry.name + "/" * entry.is_dir())
+                except OSError:  # a link that leads to itself
+                    continue
+            if most is not None and len(names) > most:
+                return []
+    return names
 
 
 def common_folder(folders: Collection[str]) -> str:
