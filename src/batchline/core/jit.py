@@ -1,8 +1,8 @@
 """Numba kernels: they release the GIL, compile at their first call, and are kept safely on disk.
 
 Importing Numba is slow, so only `helper`, `array_type` and a kernel's first call do it. A module that uses those
-two functions is imported inside the function that first needs it. Any other may define a kernel, and ask
-`Kernel.worth_loading` whether to call it or to do the same work in plain Python.
+two functions is imported inside the function that first needs it. Any other may define kernels and routines, and ask
+`Kernel.worth_loading` whether to call a kernel or to do the same work in plain Python.
 """
 
 import functools
@@ -11,10 +11,10 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ forced: bool | None = None  # for tests: the answer that `worth_loading` always 
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORTS = re.compile(r"^from (batchline[\w.]*) import", re.MULTILINE)
-_registered: set[object] = set()
+_registrations: dict[object, Callable[[], object] | None] = {}  # for each function that kernels may call
 _loading = ForkSafeLock()
 
 
@@ -65,17 +65,41 @@ def helper(function: F | None = None, /, **options: Any) -> Any:
     return _numba().njit(**_OPTIONS, no_cpython_wrapper=True, **options)(function)
 
 
+def register_later(function: object, register: Callable[[], object]) -> None:
+    """Have `register` tell Numba of a function, once, before the next kernel is compiled."""
+    _registrations.setdefault(function, register)
+
+
+@overload
+def routine(function: F, /) -> F: ...
+@overload
+def routine(**options: Any) -> Callable[[F], F]: ...
+def routine(function: F | None = None, /, **options: Any) -> Any:
+    """Let kernels call a plain Python function, which may allocate nothing. Options go to `numba.njit`.
+
+    One with a `for_kernels` attribute is compiled from what that returns.
+    """
+    if function is None:
+        return functools.partial(routine, **options)
+
+    def register() -> None:
+        body = functools.cache(getattr(function, "for_kernels", lambda: function))
+        _numba().extending.overload(function, _OPTIONS | {"_nrt": False} | options, strict=False)(lambda *_: body())
+
+    register_later(function, register)
+    return function
+
+
 class Kernel(Generic[P, R]):
     """A function that Numba compiles, or loads from the cache, at its first call. It checks no bounds.
 
-    `calls` names the plain Python functions that it uses, which are compiled with it and may allocate nothing. One
-    with a `for_kernels` attribute is replaced by what that returns. Other options go to `numba.njit`.
+    Options go to `numba.njit`.
     """
 
     any_loaded = any_compiled = False
 
-    def __init__(self, function: Callable[P, R], calls: Iterable[Any] = (), **options: Any) -> None:
-        self.function, self.calls, self.options = function, calls, options
+    def __init__(self, function: Callable[P, R], **options: Any) -> None:
+        self.function, self.options = function, options
         self.compiled: Callable[P, R] | None = None
         self.seconds_lost = 0.0
 
@@ -114,6 +138,13 @@ class Kernel(Generic[P, R]):
                 self.compiled = self._load()
                 Kernel.any_loaded = True
             return self.compiled
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Where other kernels can call this one as a C function. It needs the option `no_cfunc_wrapper=False`."""
+        dispatcher: Any = self.compiled or self.compile()
+        (result,) = dispatcher.overloads.values()
+        return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
     def _try_compile(self, failures: list[Exception]) -> None:
         try:
@@ -170,8 +201,10 @@ class Kernel(Generic[P, R]):
             self._compile(dispatcher)
 
     def _compile(self, dispatcher: Any) -> None:
-        for function in set(self.calls) - _registered:
-            _register(function)
+        for function, register in list(_registrations.items()):
+            if register:
+                register()
+                _registrations[function] = None
         hints = get_type_hints(self.function, localns=globals(), include_extras=True)
         dispatcher.compile(tuple(_numba_type(hint) for name, hint in hints.items() if name != "return"))
         Kernel.any_compiled = True
@@ -183,7 +216,7 @@ def kernel(**options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]:
 
 
 def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
-    """A function of the C library, for a kernel's `calls`. Types are named as in `numba.types`."""
+    """A function of the C library, for kernels to call. Types are named as in `numba.types`."""
 
     def for_kernels() -> Callable[..., Any]:
         types = _numba().types
@@ -200,6 +233,7 @@ def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
         raise TypeError(f"Only a kernel can call {name}.")
 
     stub.for_kernels = for_kernels  # type: ignore[attr-defined]
+    routine(stub)
     return stub
 
 
@@ -293,13 +327,6 @@ def _numba_type(hint: Any) -> Any:
     numba = _numba()
     kind = {int: numba.int64, float: numba.float64, bool: numba.boolean}.get(hint) or hint.__metadata__[0]
     return array_type(*kind) if isinstance(kind, tuple) else kind
-
-
-def _register(function: Any) -> None:
-    """Let kernels call a plain Python function."""
-    body = function.for_kernels() if hasattr(function, "for_kernels") else function
-    _numba().extending.overload(function, jit_options={"_nrt": False}, strict=False)(lambda *_: body)
-    _registered.add(function)
 
 
 @functools.cache

@@ -111,7 +111,7 @@ class LooseFiles(Blobs):
         return np.fromiter(map(_version, locations), np.int64, len(rows))
 
 
-@kernel(calls=[_open, _openat, _lseek, pread, _close])
+@kernel()
 def read_files(
     root: Bytes,
     names: Bytes,

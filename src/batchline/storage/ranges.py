@@ -120,7 +120,7 @@ def _read_file(reads: _FileReads, buffer: NDArray[np.uint8]) -> None:
                 ) from error
 
 
-@kernel(calls=[pread])
+@kernel()
 def read_ranges(descriptor: int, base: int, offsets: Ints, sizes: Ints, starts: Ints, out: OutBytes) -> int:
     """Read range after range into `out` without the GIL, and return how many were read whole."""
     for i in range(len(offsets)):

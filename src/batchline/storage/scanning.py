@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from batchline.core.jit import Bytes, Kernel
+from batchline.core.jit import Bytes, Kernel, routine
 from batchline.storage.files import File
 
 P = ParamSpec("P")
@@ -43,7 +43,9 @@ class Scanner(Generic[P, R]):
     @cached_property
     def kernel(self) -> Kernel[P, R]:
         """Made late, since the functions that it calls may be defined after it."""
-        return Kernel(self.function, list(filter(inspect.isfunction, self.function.__globals__.values())), _nrt=False)
+        for function in filter(inspect.isfunction, self.function.__globals__.values()):
+            routine(function)
+        return Kernel(self.function, _nrt=False)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if self.kernel.worth_loading(0):

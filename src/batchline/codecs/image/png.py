@@ -9,7 +9,7 @@ import numpy as np
 
 from batchline.codecs.image.pillow import converted, pixels_of
 from batchline.codecs.image.pixels import UPRIGHT, Pixels, damaged, exif_orientation
-from batchline.core.jit import Bytes, OutBytes, kernel
+from batchline.core.jit import Bytes, OutBytes, kernel, routine
 from batchline.storage.blobs import Buffer
 
 if TYPE_CHECKING:
@@ -197,6 +197,7 @@ def _filtered(images: Pixels) -> Pixels:
     return np.ascontiguousarray(rows)
 
 
+@routine
 def paeth(left: Any, above: Any, corner: Any) -> Any:
     """Whichever neighbour is nearest to left + above - corner. Takes signed arrays here, and scalars in kernels."""
     rise, run = above - corner, left - corner
@@ -205,7 +206,7 @@ def paeth(left: Any, above: Any, corner: Any) -> Any:
     return corner + run * takes_left + rise * (~takes_left & (from_above <= from_corner))
 
 
-@kernel(calls=[paeth])
+@kernel()
 def unfilter(filtered: Bytes, height: int, channels: int, out: OutBytes) -> bool:
     """`filtered` is `out` with a filter's number before each row. Tells whether all the filters are known."""
     width, step = len(out) // height, np.uint64(channels)
