@@ -24,6 +24,7 @@ _HOMES = {
     "RandomErasing RandomFlip RandomResizedCrop Resize",
     "ops.base": "Op",
     "ops.functions.apply": "Apply",
+    "ops.video.clip": "VideoClip",
     "order.buckets": "Buckets",
     "report.sheet": "show",
 }
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from batchline.ops.image import RandomFlip as RandomFlip
     from batchline.ops.image import RandomResizedCrop as RandomResizedCrop
     from batchline.ops.image import Resize as Resize
+    from batchline.ops.video.clip import VideoClip as VideoClip
     from batchline.order.buckets import Buckets as Buckets
     from batchline.report.sheet import show as show
 else:

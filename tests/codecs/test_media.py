@@ -10,6 +10,7 @@ from batchline.core.field import Field
 from batchline.report.tiles import THUMBNAILS
 
 ROWS = {"image": np.zeros((4, 4, 3), np.uint8), "audio": Clip(np.zeros(9, np.float32), 8000, str)}
+ROWS["video"] = np.zeros((2, 4, 4, 3), np.uint8)
 
 
 @pytest.mark.parametrize("kind", MEDIA.values(), ids=list(MEDIA))
@@ -23,7 +24,7 @@ def test_each_kind_recognises_and_draws_what_it_writes(kind):
 
 
 def test_names_alone_tell_unread_formats():
-    assert "m4a" in unread_format("id1/00001.M4A")
+    assert "wma" in unread_format("id1/00001.WMA")
     assert unread_format("a.wav") is kind_by_name("wav") is kind_by_name("a.wav/b") is None
 
 

@@ -99,7 +99,7 @@ def test_any_other_command_is_named_and_not_run(tmp_path, entry):
         ({"text": "u0 A\nu1 B\nu0 C\n"}, "names u0 twice"),
         ({"segments": "u0 lost 0 1\n"}, "lost 0 1"),
         ({"segments": "u0 u0 0 1 2\n"}, "u0 0 1 2"),
-        ({"wav.scp": "u0 a.m4a\n"}, "m4a format"),
+        ({"wav.scp": "u0 a.wma\n"}, "wma format"),
         ({"wav.scp": "u0 elsewhere/a.wav\n"}, "elsewhere/a.wav"),
     ],
 )

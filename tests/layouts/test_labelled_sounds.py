@@ -137,14 +137,12 @@ def test_voxceleb_identification_agrees_with_torchaudio(tmp_path):
         bl.open(tmp_path, split="train")
 
 
-def test_m4a_is_named_until_each_is_converted(tmp_path):
+def test_a_converted_copy_stands_for_an_m4a_file(tmp_path):
     stems = [f"dev/aac/id0001{speaker}/video/00001" for speaker in (2, 5)]
-    write(tmp_path, {f"{stem}.m4a": M4A for stem in stems})
-    for number, stem in enumerate(stems):
-        with pytest.raises(bl.Error, match=f"{stem}.m4a is in the m4a format.*ffmpeg"):
-            bl.open(tmp_path)
-        write(tmp_path, {f"{stem}.wav": clip(number)})
-    assert class_names(bl.open(tmp_path)) == ["id00012", "id00015"]
+    write(tmp_path, {f"{stem}.m4a": M4A for stem in stems} | {f"{stem}.wav": clip(1) for stem in stems})
+    ds = bl.open(tmp_path)
+    assert class_names(ds) == ["id00012", "id00015"]
+    assert all(len(row["audio"]) for row in ds)
 
 
 def test_the_pieces_of_voxceleb_must_be_joined(tmp_path):

@@ -296,7 +296,7 @@ def test_numbered_shards_of_a_split_stay_together(make):
 @pytest.mark.parametrize(
     ("name", "content", "word"),
     [
-        ("a/1.m4a", M4A, "m4a"),
+        ("a/1.wma", b"0&\xb2u\x8ef\xcf\x11" + bytes(200), "wma"),
         ("data.mdb", struct.pack("<QHHIII", 0, 0, 8, 0, 0xBEEFC0DE, 1).ljust(4096, b"\0"), "LMDB"),
         ("a/1.heic", b"\0\0\0\x18ftypheic" + bytes(50), "HEIF"),
         ("more.7z", b"7z\xbc\xaf\x27\x1c" + bytes(50), "7-Zip"),

@@ -16,7 +16,7 @@ from batchline.core.field import main_field
 from batchline.dataset.dataset import Dataset
 from batchline.ops.base import Op
 
-PHOTO_SIZE, SPEECH_RATE = 224, 16_000
+PHOTO_SIZE, SPEECH_RATE, CLIP_FRAMES = 224, 16_000, 16
 
 
 def with_ops(ds: Dataset, texts: list[str]) -> Dataset:
@@ -35,6 +35,8 @@ def batching_ops(ds: Dataset) -> list[str]:
     for name, field in ds.fields.items():
         if field.kind == "image" and not field.is_dense:
             ops.append(f"{name}=Resize(({PHOTO_SIZE}, {PHOTO_SIZE}))")
+        elif field.kind == "video" and not field.is_dense:
+            ops += [f"{name}=VideoClip({CLIP_FRAMES})", f"{name}=Resize(({PHOTO_SIZE}, {PHOTO_SIZE}))"]
         elif field.kind == "audio":
             ops += [f"{name}=Mono()", f"{name}=Resample({SPEECH_RATE})"]
     return ops

@@ -61,7 +61,7 @@ _KINDS = (
     MediaKind(
         name="audio",
         noun="sound",
-        suffixes=_suffixes("wav wave flac ogg oga opus mp3 aif aiff aifc sph"),
+        suffixes=_suffixes("wav wave flac ogg oga opus mp3 aif aiff aifc sph m4a m4b mka"),
         sniff=_lazy("audio:audio_suffix"),
         column=_lazy("audio:EncodedAudio"),
         file_types=("wav",),
@@ -69,12 +69,23 @@ _KINDS = (
         thumbnail="waveform",
         hugging_face_type="Audio",
     ),
+    MediaKind(
+        name="video",
+        noun="video",
+        suffixes=_suffixes("mp4 m4v mov 3gp webm mkv avi"),
+        sniff=_lazy("video.containers:video_suffix"),
+        column=_lazy("video.column:EncodedVideos"),
+        file_types=("mp4",),
+        encode=_lazy("video.encode:encode_videos"),
+        thumbnail="picture",
+        hugging_face_type="Video",
+    ),
 )
 MEDIA: dict[str, MediaKind] = {kind.name: kind for kind in _KINDS}  # `field.kind in MEDIA` tells a media field
 KIND_OF_SUFFIX: dict[str, "Kind"] = {suffix: kind.name for kind in _KINDS for suffix in kind.suffixes}
 KIND_OF_FILE_TYPE: dict[str, "Kind"] = {to: kind.name for kind in _KINDS for to in kind.file_types}
-# Sound and video that no codec here reads.
-UNREAD_SUFFIXES = _suffixes("m4a m4b aac wma amr ape wv caf au snd shn ac3 mka mp4 m4v mov mkv webm avi 3gp")
+# Sound that no codec here reads.
+UNREAD_SUFFIXES = _suffixes("aac wma amr ape wv caf au snd shn ac3")
 
 
 def kind_by_name(path: str) -> "Kind | None":
@@ -88,7 +99,7 @@ def kind_by_head(head: "Buffer") -> "Kind | None":
 
 
 def unread_format(path: str) -> str | None:
-    """If the suffix is that of sound or video that cannot be read: what to say after the file's name."""
+    """If the suffix is that of sound that cannot be read: what to say after the file's name."""
     suffix = path[path.rfind(".") :].lower()
     return conversion_advice(suffix[1:]) if suffix in UNREAD_SUFFIXES else None
 

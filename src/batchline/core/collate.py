@@ -118,6 +118,8 @@ def check_alike(values: Values, first: NDArray[Any], field: Field, first_axis: i
 def _remedy(field: Field, first_axis: int) -> str:
     if field.kind == "image":
         return 'Give the images one size with bl.Resize((height, width)) or a crop, or pass the Loader ragged="list".'
+    if field.kind == "video":
+        return "Give the videos one shape, as in ds.map(video=[bl.VideoClip(16), bl.Resize((224, 224))])."
     if field.kind == "mask":
         return "Give each image and its mask one size in a function on whole samples: ds.map(function)."
     if first_axis == 0:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-Kind = Literal["image", "audio", "class", "array", "text", "bytes", "mask", "boxes", "points"]
+Kind = Literal["image", "audio", "video", "class", "array", "text", "bytes", "mask", "boxes", "points"]
 ANNOTATIONS = ("mask", "boxes", "points")  # the kinds that mark places in an image
 Shape = tuple[int | None, ...]
 
@@ -28,13 +28,13 @@ class Field:
     """The type of one row of a column, as `ds.fields` gives it.
 
     Attributes:
-        kind: "image", "audio", "class", "array", "text" or "bytes"; or "mask", "boxes" or "points" of an image.
+        kind: "image", "audio", "video", "class", "array", "text" or "bytes"; or an image's "mask", "boxes" or "points".
         dtype: The NumPy dtype, which is `object` for text and bytes.
         shape: The shape of one row. An axis is None where it varies from row to row.
         classes: The name of each label, for a class field that has names.
         rate: Samples a second, for audio whose clips share one known rate.
         frame_rate: Items a second along the first axis, for features of sound.
-        channels_first: Whether an image is (channels, height, width).
+        channels_first: Whether an image, or each frame of a video, is (channels, height, width).
         padding: How batches are padded, if `bl.Pad` has said so.
         filler: What pads the field otherwise, such as silence on a log scale. None is each row's lowest value.
         value_range: The values of black and white, where the ops that made the field tell.

@@ -1,4 +1,4 @@
-"""`bl.export`: write a dataset as picture or sound files, or in a container format."""
+"""`bl.export`: write a dataset as picture, sound or video files, or in a container format."""
 
 import dataclasses
 import math
@@ -40,8 +40,8 @@ def export(
     Args:
         ds: A Dataset, or `{split: Dataset}`. Rows are written in order, after their ops.
         out: A new or empty folder. The export appears in it whole or not at all.
-        to: png, jpg, webp or wav, for a file a row in a folder a class; or a container format: idx, npz, tfrecord,
-            recordio, webdataset or parquet.
+        to: png, jpg, webp, wav or mp4, for a file a row in a folder a class; or a container format: idx, npz,
+            tfrecord, recordio, webdataset or parquet.
         limit: Write only this many first rows of each split.
         quality: From 1 to 100, for jpg and webp.
         invert: Swap light and dark in images.

@@ -1,4 +1,4 @@
-"""Exports as one picture or sound file a row, in a folder a class, with the other fields in metadata.jsonl."""
+"""Exports as one media file a row, in a folder a class, with the other fields in metadata.jsonl."""
 
 import base64
 import json
@@ -140,7 +140,8 @@ def _main_field(ds: Dataset, to: str) -> str:
     fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())
     fitting = next((media.file_types[0] for media in MEDIA.values() if main_field(ds.fields, media.name)), None)
     remedy = fitting or "a container such as npz. In Python, bl.Reshape and bl.Cast turn an array into an image"
-    raise Error(f"{to} files need an {kind} field, and the dataset has only {fields}. Export to {remedy}.")
+    article = "a" if kind == "video" else "an"
+    raise Error(f"{to} files need {article} {kind} field, and the dataset has only {fields}. Export to {remedy}.")
 
 
 def _fits_json(ds: Dataset, name: str) -> bool:

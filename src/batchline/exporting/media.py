@@ -6,6 +6,7 @@ from batchline.codecs.audio import states_rates, with_clips
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image import EncodedImages
 from batchline.codecs.media import MEDIA
+from batchline.codecs.video.column import VIDEO, Filmstrips
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error
 from batchline.core.field import ANNOTATIONS, BYTES, Field
@@ -14,20 +15,22 @@ from batchline.core.views import Retyped, sources
 
 LOSSY = ("jpg", "webp")
 _ENDINGS = {"image": (b"\xff\xd9", b"IEND\xaeB`\x82")}  # of a whole JPEG and PNG
-_DECODED_IMAGE = Field("image", np.dtype(np.uint8), (None, None, 3))
+_DECODED: dict[str, Field] = {"image": Field("image", np.dtype(np.uint8), (None, None, 3)), "video": VIDEO}
 
 
 class MediaFiles(DerivedColumn):
     """Each row as a file of the type `to`: a copy if it is stored as one.
 
-    With no `to`, a stored file of any type is copied, and other rows become PNG or WAV.
+    With no `to`, a stored file of any type is copied, and other rows become PNG, WAV or MP4. A stored video is always
+    copied, since converting it would lose its sound and timing.
     """
 
     def __init__(self, column: Column, to: str | None = None, quality: int | None = None) -> None:
         super().__init__(list(with_clips({"": column}).values()), BYTES)
         self.kind, self.to, self.quality = MEDIA[column.field.kind], to, quality
         self.suffix, self.given_field = self.kind.sniff, column.field
-        self.decoded_field = _DECODED_IMAGE if column.field.kind == "image" else column.field
+        self.decoded_field = _DECODED.get(column.field.kind, column.field)
+        self.checked = Filmstrips(column) if column.field.kind == "video" else self.inputs[0]
         is_converted = any(
             isinstance(leaf, EncodedImages) and leaf.mode in ("gray", "rgba") for leaf in sources(column)
         )
@@ -42,14 +45,14 @@ class MediaFiles(DerivedColumn):
             if not self._can_copy(data):
                 others.append(slot)
             elif not data.endswith(_ENDINGS.get(self.kind.name, ())):
-                self.inputs[0].read(rows[[slot]], keys[[slot]])  # raises, so that a file cut short is not passed on
+                self.checked.read(rows[[slot]], keys[[slot]])  # raises, so that a file cut short is not passed on
         for slot, data in zip(others, self._encode(rows[others], keys[others]) if others else [], strict=True):
             files[slot] = data
         return files
 
     def _can_copy(self, data: bytes) -> bool:
         suffix = self.suffix(data)
-        return suffix == f".{self.to}" if self.to else suffix is not None
+        return suffix == f".{self.to}" if self.to and self.kind.name != "video" else suffix is not None
 
     def _encode(self, rows: Rows, keys: Keys) -> list[bytes]:
         file_type = self.to or self.kind.file_types[0]
@@ -65,6 +68,11 @@ def check_exact(name: str, column: Column, to: str) -> None:
             "After a function, state the rate of its results, as in bl.Apply(function, rate=16000). For arrays, use "
             "bl.Resample(16000, source_rate=16000). Or export to npz."
         )
+    if field.kind == "video" and (field.dtype != np.uint8 or field.shape[1 if field.channels_first else -1] != 3):
+        raise Error(
+            f"The field {name!r} ({field}) cannot become MP4 files, which hold uint8 RGB frames. "
+            "Export before Normalize, Cast or Grayscale, or to a container, such as npz or parquet."
+        )
     if field.kind == "image" and field.dtype != np.uint8 and not (to == "png" and field.dtype == np.uint16):
         raise Error(
             f"The field {name!r} holds {field.dtype} pixels, which {to} cannot hold exactly. "
@@ -73,10 +81,12 @@ def check_exact(name: str, column: Column, to: str) -> None:
 
 
 def fits_a_file(column: Column) -> bool:
-    """Whether the rows can be kept as picture or sound files, and decoded to the same values."""
+    """Whether the rows can be kept as media files, and decoded to the same values."""
     field = column.field
     if field.kind == "audio":
         return _fits_wav(column)
+    if field.kind == "video":
+        return field.dtype == np.uint8 and field.shape[3:] == (3,) and not field.channels_first
     channels = field.shape[2:]
     fits_png = (
         channels in [(), (1,), (3,), (4,)] if field.dtype == np.uint8 else field.dtype == np.uint16 and not channels

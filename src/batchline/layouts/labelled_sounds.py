@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from batchline.codecs.media import kind_by_name, unread_format
+from batchline.codecs.media import kind_by_name
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.field import class_field
 from batchline.core.memory import ArrayColumn, TextColumn
@@ -24,7 +24,8 @@ IDENTIFICATION_SETS = {"train": "1", "val": "2", "test": "3"}
 PROTOCOLS = ("identification", "verification")
 _SMALL_NUMBER = re.compile("[0-9]{1,5}")
 _SPEAKER = re.compile(r"id\d{5}/")
-_VOXCELEB_PART = re.compile(f"(vox[12]_)?({'|'.join(SPLITS)})(_wav|_aac)?/|vox2_aac/")
+VOXCELEB_KINDS = ("audio", "video")
+_VOXCELEB_PART = re.compile(f"(vox[12]_)?({'|'.join(SPLITS)})(_wav|_aac|_mp4)?/|vox2_(aac|mp4)/")
 
 
 def find_speech_commands(files: FileView) -> LayoutMatch | None:
@@ -167,8 +168,8 @@ def _speaker_folders(files: FileView, folder: str = "") -> list[str]:
     names = files.names(folder)
     speaker = next(filter(_SPEAKER.fullmatch, names), None)
     clips = files.glob(f"{folder}{speaker}*/*") if speaker else []
-    found = [folder] if any(kind_by_name(clip) == "audio" or clip.endswith(".m4a") for clip in clips) else []
-    inner = [name for name in names if name in ("wav/", "aac/") or _VOXCELEB_PART.fullmatch(name)]
+    found = [folder] if any(kind_by_name(clip) in VOXCELEB_KINDS for clip in clips) else []
+    inner = [name for name in names if name in ("wav/", "aac/", "mp4/") or _VOXCELEB_PART.fullmatch(name)]
     return found + [place for name in inner for place in _speaker_folders(files, folder + name)]
 
 
@@ -186,37 +187,45 @@ def _speaker_sets(files: FileView, places: list[str]) -> dict[str, str]:
     return {speaker: "test" if speaker in tested else "dev" for speaker in speakers} if tested else {}
 
 
-def _voxceleb_clips(files: FileView, places: list[str], is_wanted: Callable[[str], bool]) -> dict[str, str]:
-    """The path of each clip, by speaker/video/number. A converted copy stands for an m4a file."""
-    clips: dict[str, str] = {}
-    unread = {}
+def _voxceleb_clips(files: FileView, places: list[str], is_wanted: Callable[[str], bool]) -> dict[str, dict[str, str]]:
+    """For sound and for video, the path of each clip by speaker/video/number. A converted copy stands for an m4a."""
+    by_kind: dict[str, dict[str, str]] = {kind: {} for kind in VOXCELEB_KINDS}
     for place in places:
         for path in files.paths(place):
-            name = without_extension(path[len(place) :])
-            if not (_SPEAKER.match(name) and is_wanted(name[:7])):
+            name, clips = without_extension(path[len(place) :]), by_kind.get(kind_by_name(path) or "")
+            if clips is None or not (_SPEAKER.match(name) and is_wanted(name[:7])):
                 continue
-            if kind_by_name(path) != "audio":
-                unread[name] = path
-            elif (first := clips.setdefault(name, path)) != path and not first.startswith(place + name):
+            first = clips.setdefault(name, path)
+            if first.endswith(".m4a") != path.endswith(".m4a"):
+                clips[name] = first if path.endswith(".m4a") else path
+            elif first != path and not first.startswith(place + name):
                 raise Error(f"{files.location(first)} is there again as {path}. Remove one, or open its own folder.")
-    for name, path in unread.items():
-        if name not in clips and (advice := unread_format(path)):
-            raise Error(f"{files.location(path)} {advice}")
-    return clips
+    sounds, videos = by_kind.values()
+    if sounds and videos and (lone := min(sounds.keys() ^ videos.keys(), default=None)):
+        trees = (path.rpartition(name)[0] for name, path in (min(sounds.items()), min(videos.items())))
+        raise Error(
+            f"{files.location(sounds.get(lone) or videos[lone])} has no {'video' if lone in sounds else 'sound'} file. "
+            f"Complete the download, or open one kind: {' or '.join(f'bl.open({files.location(t)!r})' for t in trees)}."
+        )
+    return {kind: clips for kind, clips in by_kind.items() if clips} or {"audio": {}}
+
+
+def _names(clips: Mapping[str, Mapping[str, str]]) -> list[str]:
+    return sorted(next(iter(clips.values())))
 
 
 def _speakers(files: FileView, places: list[str], speakers: set[str]) -> Dataset:
     clips = _voxceleb_clips(files, places, speakers.__contains__)
-    return _by_speaker(files, clips, sorted(clips), None)
+    return _by_speaker(files, clips, _names(clips), None)
 
 
 def _own_folders(files: FileView, by_set: Mapping[str | None, list[str]], split: str | None) -> Dataset:
     """Splits that share a speaker are numbered together."""
     clips = _voxceleb_clips(files, by_set[split], bool)
-    own = {name[:7] for name in clips}
+    own = {name[:7] for name in _names(clips)}
     others = [_speakers_in(files, places) for name, places in by_set.items() if name != split]
     classes = own.union(*others) if any(own & each for each in others) else own
-    return _by_speaker(files, clips, sorted(clips), sorted(classes))
+    return _by_speaker(files, clips, _names(clips), sorted(classes))
 
 
 def _speakers_in(files: FileView, places: list[str]) -> set[str]:
@@ -231,13 +240,17 @@ def _identification(files: FileView, places: list[str], split: str) -> Dataset:
         )
     clips = _voxceleb_clips(files, places, bool)
     names = sorted(without_extension(path) for number, path in rows if number == IDENTIFICATION_SETS[split])
-    _check_present(files, IDENTIFICATION, names, clips, ' For dev and test, pass protocol="verification".')
+    _check_present(
+        files, IDENTIFICATION, names, next(iter(clips.values())), ' For dev and test, pass protocol="verification".'
+    )
     return _by_speaker(files, clips, names, sorted({path[:7] for _, path in rows}))
 
 
-def _by_speaker(files: FileView, clips: Mapping[str, str], names: list[str], classes: list[str] | None) -> Dataset:
+def _by_speaker(
+    files: FileView, clips: Mapping[str, Mapping[str, str]], names: list[str], classes: list[str] | None
+) -> Dataset:
     columns = {
-        "audio": files.media([clips[name] for name in names], "audio"),
+        **{kind: files.media([paths[name] for name in names], kind) for kind, paths in clips.items()},
         "label": labels_from((name[:7] for name in names), classes),
         "video_id": TextColumn(name[8:].rpartition("/")[0] for name in names),
     }

@@ -1,17 +1,20 @@
-"""Choosing the class field, numbering its classes, and naming the lone image, audio and class fields."""
+"""Choosing the class field, numbering its classes, and naming the lone media and class fields."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.encoded import Encoded
 from batchline.codecs.media import MEDIA
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error, RecordError, listed, unknown_name
 from batchline.core.field import Field
 from batchline.core.labels import LabelColumn, are_whole
 from batchline.core.rows import Keys, Rows
+from batchline.core.views import SwappedSources
 from batchline.dataset.combine import RenumberedLabels
 from batchline.dataset.dataset import Dataset
 from batchline.formats.labels import numbering, refuse_twin_spellings
@@ -34,7 +37,7 @@ def with_classes(
     is_export: bool = False,
 ) -> Dataset:
     """`ds` with its class field numbered by `labels(stored name)`, and its lone fields under their usual names."""
-    columns = dict(ds.columns)
+    columns = {name: column if is_export else _heard(name, column) for name, column in ds.columns.items()}
     if name := _class_field(columns, label, may_guess=not is_export):
         columns[name] = labels(name)
     elif classes and _has_box_labels(columns):
@@ -222,6 +225,17 @@ def checked_classes(classes: Iterable[object] | None) -> list[str] | None:
     if not names or len(set(names)) < len(names):
         raise Error(f"classes= must name each class once, and it has {listed(names) or 'none'}.")
     return names
+
+
+def _heard(name: str, column: Column) -> Column:
+    """Video files in a field that is named for sound, such as `audio_filepath`, are read as sound."""
+    is_sound = column.field.kind == "video" and re.search("audio|sound|wav", name.lower()) and "video" not in name
+    return SwappedSources(column, _sound_of) if is_sound else column
+
+
+def _sound_of(videos: Column) -> Column:
+    assert isinstance(videos, Encoded)
+    return MEDIA["audio"].column(videos.blobs)
 
 
 def _with_usual_names(columns: _Columns, chosen: str | None) -> _Columns:

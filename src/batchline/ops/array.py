@@ -66,7 +66,7 @@ class Cast(Op):
         if field.dtype == np.uint8 or (field.kind == "image" and field.dtype.kind == "u"):
             value_range = value_range or (0, np.iinfo(field.dtype).max)
         filler = field.filler if dtype.kind in "fc" or field.filler == 0 else None
-        kind: Kind = field.kind if field.kind in ("image", *ANNOTATIONS) else "array"
+        kind: Kind = field.kind if field.kind in ("image", "video", *ANNOTATIONS) else "array"
         return Field(
             kind, dtype, field.shape, channels_first=field.channels_first, filler=filler, value_range=value_range
         )

@@ -17,6 +17,7 @@ from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.core.views import Retyped, sources
+from batchline.ops.video.framewise import is_image_op, is_video, on_frames
 
 
 class Op:
@@ -43,6 +44,7 @@ class Op:
     moves_pixels = False
     keeps_lengths = False
     is_itemwise = False
+    added_fields: tuple[str, ...] = ()
 
     def output(self, field: Field) -> Field:
         """The field of the result, given that of the input. Raises `bl.Error` if the op does not fit it."""
@@ -59,6 +61,10 @@ class Op:
     def attach(self, column: Column, step: RandomStep) -> Column:
         """The column of this op's results, which draws from `step`. Ops that fuse with others override this."""
         return OpColumn(column, self, step)
+
+    def attach_added(self, column: Column, step: RandomStep) -> list[Column]:
+        """The columns of `added_fields`, which are made from the same input and draws as the op's results."""
+        return []
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -116,8 +122,9 @@ class OpColumn(DerivedColumn):
 
 
 def attach_ops(columns: Mapping[str, Column], ops: Sequence[Op]) -> dict[str, Column]:
-    """Put the ops on each of the columns, which all get the same draws."""
+    """Put the ops on each of the columns, which all get the same draws. Fields that the ops add come last."""
     columns = {name: _with_stored_scale(column) for name, column in columns.items()}
+    added: dict[str, Column] = {}
     for op in ops:
         # Only random steps are counted, so neither fusion nor splitting a list in two changes a draw.
         step = RandomStep(*columns, sum(column.traits.draws for column in columns.values()))
@@ -125,10 +132,12 @@ def attach_ops(columns: Mapping[str, Column], ops: Sequence[Op]) -> dict[str, Co
             try:
                 if column.field.padding is not None and not getattr(op, "sets_padding", False):
                     raise Error("bl.Pad must be the field's last op.")
-                columns[name] = op.attach(column, step)
+                is_framewise = is_video(column.field) and is_image_op(op)
+                columns[name] = on_frames(column, op, step) if is_framewise else op.attach(column, step)
+                added |= zip(op.added_fields, op.attach_added(column, step), strict=True)
             except Error as error:
                 raise Error(f"{op!r} cannot be applied to the field {name!r} ({column.field}): {error}") from error
-    return columns
+    return columns | added
 
 
 def _with_stored_scale(column: Column) -> Column:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio import with_clips
 from batchline.codecs.media import MEDIA
+from batchline.codecs.video.column import for_reports
 from batchline.core.errors import RecordError
 from batchline.core.field import Field, class_name
 from batchline.core.ragged import Values
@@ -114,7 +114,7 @@ def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
     hashes = np.full(len(ds), UNREAD, np.uint64)
 
     def read(names: Iterable[str], rows: Rows) -> tuple[Rows, dict[str, Values], list[RecordError]]:
-        return read_readable(Dataset(with_clips(ds.select(*names).columns), ids=ds.ids), rows, fixed_keys(len(rows)))
+        return read_readable(Dataset(for_reports(ds.select(*names).columns), ids=ds.ids), rows, fixed_keys(len(rows)))
 
     def measure(rows: Rows) -> tuple[int, dict[str, _Tally]]:
         readable, batch, errors = read(ds.fields, rows)
@@ -137,10 +137,17 @@ def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
 
 
 def _plain(field: Field, values: Values) -> Values:
+    if field.kind == "video":
+        return [np.array([strip.length, strip.checksum, *strip.frames.shape[1:]]) for strip in values]
     return [clip.samples for clip in values] if field.kind == "audio" else values
 
 
 def _tally(field: Field, values: Values) -> _Tally:
+    if field.kind == "video":  # measured on a few frames of each
+        tally = _Tally(sizes={"frames": moments_of(np.array([strip.length for strip in values]), 1)})
+        for strip in (strip for strip in values if strip.length):
+            tally.add(_tally(field.replace(kind="image", shape=field.shape[1:]), strip.frames))
+        return tally
     rates = [clip.rate for clip in values] if field.kind == "audio" else []
     tally, values = _Tally(), _plain(field, values)
     if field.kind == "class":

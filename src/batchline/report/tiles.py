@@ -15,6 +15,7 @@ from batchline.core.errors import printable
 from batchline.core.field import Field, class_name, main_field
 from batchline.core.rows import Rows, fixed_keys
 from batchline.dataset.dataset import Dataset
+from batchline.ops.video.clip import middle_frames
 
 LARGEST_SIDE = 256
 WAVE_SIZE = 256, 128
@@ -56,7 +57,9 @@ def tiles(ds: Dataset, rows: Rows) -> list[Tile]:
 
 def _tile(ds: Dataset, row: int) -> Tile:
     names, label_name = drawn_fields(ds), main_field(ds.fields, "class")
-    sample = Dataset(with_clips(ds.select(*names, *filter(None, [label_name])).columns), ids=ds.ids)[row]
+    columns = with_clips(ds.select(*names, *filter(None, [label_name])).columns)
+    columns |= {name: middle_frames(own) for name, own in columns.items() if own.field.kind == "video"}
+    sample = Dataset(columns, ids=ds.ids)[row]
     pictures = [_thumbnail(sample[name], ds.fields[name]) for name in names]
     clips = [value for value in sample.values() if isinstance(value, Clip) and value.rate]
     note = ", ".join([f"#{row}", *(f"{round(len(clip.stored) / clip.rate, 3):g} s" for clip in clips)])

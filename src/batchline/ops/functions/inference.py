@@ -31,6 +31,8 @@ def result_field(given: Field, before: Any, after: Any, rate: Any = None) -> Fie
     if given.kind in ANNOTATIONS and len(shape) == len(given.shape):
         axes = zip(given.shape, shape, strict=True)
         return given.replace(dtype=dtype, shape=tuple(None if old is None else new for old, new in axes))
+    if given.kind == "video" and len(shape) == 4:
+        return with_evident_range(_video_result(given, found), given, after)
     if given.kind == "image" or found.kind == "image":
         return with_evident_range(_image_result(given, found), given, after)
     shape = shape if given.is_dense else (None, *shape[1:])
@@ -44,7 +46,7 @@ def result_field(given: Field, before: Any, after: Any, rate: Any = None) -> Fie
 
 def with_evident_range(field: Field, given: Field, value: Any) -> Field:
     """The field of a function's `value`, with the scale of its input `given` if the value shows that it still holds."""
-    known = (0, 255) if given.kind == "image" and given.dtype == np.uint8 else given.value_range
+    known = (0, 255) if given.kind in ("image", "video") and given.dtype == np.uint8 else given.value_range
     return field.replace(value_range=evident_range(value, known) if known else None)
 
 
@@ -70,6 +72,14 @@ def _image_result(given: Field, found: Field) -> Field:
     if given.is_dense or field.kind != "image":
         return field
     return field.replace(shape=(shape[0], None, None) if field.channels_first else (None, None, *shape[2:]))
+
+
+def _video_result(given: Field, found: Field) -> Field:
+    """Still a video if its frames are pictures, and otherwise an array, such as (C, T, H, W)."""
+    frame = _image_result(given.replace(kind="image", shape=given.shape[1:]), found.replace(shape=found.shape[1:]))
+    if frame.kind != "image":
+        return found if given.shape[0] else found.replace(shape=(None, *found.shape[1:]))
+    return frame.replace(kind="video", shape=(given.shape[0] and found.shape[0], *frame.shape))
 
 
 def of_any_length(field: Field) -> Field:

@@ -21,7 +21,7 @@ KINDS: dict[str, Kind] = {
     **{suffix[1:]: kind for suffix, kind in KIND_OF_SUFFIX.items()},
     **dict.fromkeys(("txt", "text", "transcript", "json", "jsn"), "text"),
     **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), "class"),
-    **dict.fromkeys(("pkl", "pickle", "pyd", "pth", "npz", "mp", "msg", "cbor", "ten", "tb", "mp4"), "bytes"),
+    **dict.fromkeys(("pkl", "pickle", "pyd", "pth", "npz", "mp", "msg", "cbor", "ten", "tb"), "bytes"),
     "npy": "array",
 }
 SNIFFED_SAMPLES = 8
@@ -88,7 +88,7 @@ def last_extension(extension: str) -> str:
 
 
 def media_name(extensions: Collection[str]) -> str:
-    """The name of a picture or sound field whose rows have these extensions, such as `jpg` and `png`."""
+    """The name of a media field whose rows have these extensions, such as `jpg` and `png`."""
     first, *others = extensions
     return first.rpartition(".")[0] or KINDS[first] if others else first
 
