@@ -313,7 +313,7 @@ def test_an_unread_format_is_named(make, name, content, word, beside):
 
 def test_the_originals_of_converted_clips_are_no_rows(make):
     found = find_catalog(make.folder({"a/1.m4a": M4A, "a/1.wav": WAV, "b/2.m4a": M4A, "b/2.wav": WAV}))
-    assert (len(found.open()), found.unexplained) == (2, ["a/1.m4a", "b/2.m4a"])
+    assert [len(row["audio"]) > 0 for row in found.open()] == [True, True]
 
 
 def test_a_json_document_is_named(make):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 LISTED_CLASSES = 20
 LISTED_DUPLICATES = 3
 BAR_WIDTH = 24
-SPANS = ["height", "width", "seconds", "length", "values"]
+SPANS = ["height", "width", "frames", "seconds", "length", "values"]
 
 STAGE_WORDS = {"read": "reading", "decode": "decoding"}
 

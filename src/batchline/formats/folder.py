@@ -16,9 +16,20 @@ def of_kind(runs: Sequence[ListedRun], name: str, media: str | None) -> Sequence
     """The runs that the option `media=` chooses. `name` is the source's path or URL, for messages."""
     if media is not None and media not in MEDIA:
         raise unknown_name("kind of media", media, MEDIA)
-    if not (chosen := [run for run in runs if media in (None, run.kind)]):
+    chosen = [_without_originals(run) for run in runs if media in (None, run.kind)]
+    if not chosen and media == "audio":  # the sound of videos
+        chosen = [run._replace(kind="audio") for run in runs if run.kind == "video"]
+    if not chosen:
         raise Error(f"{name} holds no {media} files. Leave out media=.")
     return chosen
+
+
+def _without_originals(run: ListedRun) -> ListedRun:
+    """Less each m4a file that has a converted copy beside it, which would be the same recording twice."""
+    if run.kind != "audio" or b".m4a\0" not in run.paths.lower():
+        return run
+    copies = {without_extension(name) for name in run.names if not name.lower().endswith(".m4a")}
+    return run.with_names([name for name in run.names if name[-4:].lower() != ".m4a" or name[:-4] not in copies])
 
 
 def open(runs: Sequence[ListedRun], name: str, wrapper: str = "", *, media: str | None = None) -> Dataset:

@@ -78,7 +78,10 @@ LAYOUTS = [
     LayoutEntry(
         "VoxCeleb",
         "labelled_sounds:find_voxceleb",
-        ["iden_split.txt", "vox[12]_*", "vox[12]_*/", "wav/", "aac/", "dev/wav/", "dev/aac/", "id[01]????/"],
+        [
+            *("iden_split.txt", "vox[12]_*", "vox[12]_*/", "id[01]????/"),
+            *("wav/", "aac/", "mp4/", "dev/wav/", "dev/aac/", "dev/mp4/", "test/aac/", "test/mp4/"),
+        ],
     ),
     LayoutEntry(
         "YOLO",

@@ -17,7 +17,7 @@ from batchline.storage.trees import common_folder
 MOST_ROLES = 8
 
 # Folders that say what their files are, and not what they show.
-MEDIA_FOLDER = re.compile(r"(jpeg|png|rgb|original|raw)?[-_ ]?(images?|imgs?)|wavs?|clips|audios?|leftimg8bit")
+MEDIA_FOLDER = re.compile(r"(jpeg|png|rgb|original|raw)?[-_ ]?(images?|imgs?)|wavs?|clips|audios?|videos?|leftimg8bit")
 _ROLE_FOLDER = re.compile(
     r"((?!no|with)\w*[-_ ])?(masks?|labels?|annotations?|annots?|gt|gtfine|ground[-_ ]?truths?|seg\w*|trimaps?|"
     r"depths?|normals|inputs?|targets?|outputs?|noisy|clean|blur|sharp|lr|hr|low|high|left|right|rgb|mix(ture)?)"

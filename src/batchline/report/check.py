@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchline.codecs.audio import with_clips
+from batchline.codecs.video.column import for_reports
 from batchline.core.errors import Error
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
@@ -59,7 +59,7 @@ class Inspection:
     def _check(self, ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
         try:
             readable, batch, errors = read_readable(
-                Dataset(with_clips(ds.columns), ids=ds.ids), rows, fixed_keys(len(rows))
+                Dataset(for_reports(ds.columns), ids=ds.ids), rows, fixed_keys(len(rows))
             )
         except Error as error:
             if len(rows) == 1:
