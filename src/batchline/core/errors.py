@@ -37,6 +37,10 @@ class RecordError(Error):
     """
 
 
+class WorkerError(Error):
+    """A worker process died. No row is searched for, since that would kill one worker after another."""
+
+
 class RowIndexError(Error, IndexError):
     """A row number is out of range."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from batchline.core import collate, scope
 from batchline.core.collate import MismatchError
 from batchline.core.column import Column, Traits, fingerprints, gains_from_threads, inputs_of, pickle_call, walk
-from batchline.core.errors import Error, listed, printable, unknown_name
+from batchline.core.errors import Error, WorkerError, listed, printable, unknown_name
 from batchline.core.field import TEXT, Field
 from batchline.core.hashing import digest
 from batchline.core.memory import RowNumbers
@@ -25,7 +25,7 @@ from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
 from batchline.ops.base import Op, attach_ops
-from batchline.ops.functions.apply import Transform, as_op
+from batchline.ops.functions.apply import Transform, as_op, as_ops
 from batchline.ops.functions.samples import map_samples
 
 T = TypeVar("T")
@@ -250,7 +250,7 @@ class Dataset:
             where = f" ({self.ids[error.row]})" if not isinstance(self.ids, _NumberIds) else ""
         elif len(rows) == 1:
             error.row = int(rows[0])
-        elif len(rows):
+        elif len(rows) and not isinstance(error, WorkerError):
             search = bad_slots(lambda part: self.columns[name].read(rows[part], keys[part]), len(rows), Error)
             if first := next(search, None):
                 error, error.row = first[1], int(rows[first[0]])
@@ -284,7 +284,7 @@ class Dataset:
                 raise unknown_name("field", name, self.columns)
             if names.count(name) > 1:
                 raise Error(f"The field {name!r} is named twice, so the order of its ops is unclear. Call map twice.")
-        return {group: list(map(as_op, steps if isinstance(steps, Sequence) else [steps])) for group, steps in groups}
+        return {group: as_ops(steps) for group, steps in groups}
 
     def _with(self, columns: Mapping[str, Column]) -> "Dataset":
         return Dataset(columns, ids=self.ids)

@@ -95,13 +95,14 @@ class Scheduler:
 
 
 FUNCTION_ADVICE = (
-    "It is called by one thread at a time. If it is thread-safe and releases the GIL, use bl.Apply(fn, threads=True). "
-    "Otherwise try a built-in op, bl.Apply(fn, batched=True), or bl.Apply(fn, pure=True) and ds.cache()."
+    "To run it on all cores, use bl.Apply(fn, processes=True), or bl.Apply(fn, threads=True) if it is thread-safe and "
+    "releases the GIL. Or try a built-in op, bl.Apply(fn, batched=True), or bl.Apply(fn, pure=True) and ds.cache()."
 )
 ADVICE = {
     "read": "Reading takes longest. Try a local disk, more threads on a network disk, or ds.cache() before random ops.",
     "decode": "Decoding takes longest. Try more cores, smaller files, or ds.cache() after a Resize.",
     "op": "An op takes longest. Try more cores, shrinking the data first, or ds.cache() before the first random op.",
     "python": f"A Python function takes longest. {FUNCTION_ADVICE}",
+    "workers": "Worker processes take longest. Try more cores, built-in ops, or more threads if they wait for input.",
     "batching": "Gathering and stacking take longest, so the rows themselves are cheap. Try larger batches.",
 }

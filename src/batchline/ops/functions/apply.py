@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Apply(Op):
         batched: Pass whole batches.
         pure: The function is repeatable, so `cache` may follow it.
         threads: The function is thread-safe, so several threads may call it at once.
+        processes: Call copies of it in worker processes, one for each of the Loader's threads.
+        keeps_lengths: Each result is as long as its input, so buckets need not call it to learn that.
         rate: The sample rate of the audio that it returns. For whole samples, it may be a dict by field.
 
     >>> noisy = bl.Apply(lambda x, rng: x + rng.normal(size=x.shape), rng=True, threads=True)
@@ -61,6 +63,8 @@ class Apply(Op):
     batched: bool = False
     pure: bool = False
     threads: bool = False
+    processes: bool = False
+    keeps_lengths: bool = False
     rate: int | Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
@@ -75,8 +79,11 @@ class Apply(Op):
             )
         if (self.pil and self.batched) or (self.rng and self.pure):
             raise Error("bl.Apply cannot be both pil and batched, or both rng and pure.")
-        if not isinstance(self.threads, bool):
-            raise Error(f"Apply's threads is True or False, not {self.threads!r}. The Loader's threads= sets how many.")
+        for name, value in ("threads", self.threads), ("processes", self.processes):
+            if not isinstance(value, bool):
+                raise Error(f"Apply's {name} is True or False, not {value!r}. The Loader's threads= sets how many.")
+        if self.threads and self.processes:
+            raise Error("bl.Apply runs a function on threads or in processes. Choose one.")
         for rate in self.rate.values() if isinstance(self.rate, Mapping) else [self.rate] * (self.rate is not None):
             whole_number("Apply's rate", rate, 1)
 
@@ -113,6 +120,11 @@ def as_op(transform: Transform) -> Op:
     return transform if isinstance(transform, Op) else Apply(transform)
 
 
+def as_ops(transforms: Transform | Sequence[Transform]) -> list[Op]:
+    """The ops for one transform, or a list of them."""
+    return list(map(as_op, transforms if isinstance(transforms, Sequence) else [transforms]))
+
+
 def _is_torchvision(fn: Any) -> bool:
     if isinstance(fn, functools.partial):
         return _is_torchvision(fn.func)
@@ -130,11 +142,23 @@ class FunctionCaller:
     def __init__(self, op: Apply) -> None:
         self.op, self.stage = op, f"python {op.name}"
         self.reuses_arrays = False  # whether it keeps an array that it returns, and so may write to it again
+        self.workers = None
+        if op.processes:
+            from batchline.ops.functions.workers import WorkerPool
+
+            self.stage = f"workers {op.name}"
+            self.workers = WorkerPool(FunctionCaller(replace(op, processes=False))._work, op.name)
 
     def __call__(self, values: Any, rows: Rows, keys: Keys, steps: Sequence[RandomStep], *, is_trial: bool) -> Any:
         """A list with the result for each value or, if the function is batched, what it returns."""
         op = self.op
-        seeds = steps[0].seeds(rows, keys).tolist() if op.rng else [None] * len(rows)
+        seeds = steps[0].seeds(rows, keys).tolist() if op.rng or (op.processes and steps) else [None] * len(rows)
+        if self.workers is not None:
+            with stage(self.stage):
+                results = self.workers(values, seeds, rows, is_trial)
+            if is_trial:
+                results = list(map(_as_if_called_here, [values] if op.batched else values, results))
+            return results[0] if op.batched else results
         with _UNLOCKED if op.threads else user_code, stage(self.stage):
             if "torch" not in sys.modules or not (is_trial or steps):
                 return self._call_all(values, seeds, rows, is_trial)
@@ -158,6 +182,22 @@ class FunctionCaller:
             error.add_note(f"{self.op.name} raised this on row {rows[len(results)]}.")
             raise
         return results
+
+    def _work(self, values: Any, seeds: list[Any], rows: Rows, is_trial: bool) -> Iterator[Any]:
+        """The calls in a worker process. A trial gives each input with its result, to show what they share."""
+        from batchline.ops.functions.workers import as_plain, seeded
+
+        op = self.op
+        with _torch_guard().refusing_arrays() if is_trial and "torch" in sys.modules else _UNLOCKED:
+            for value, seed, row in zip([values] if op.batched else values, seeds, rows, strict=False):
+                given = dict(value) if is_trial and isinstance(value, dict) else value
+                try:
+                    result = as_plain(seeded(seed, self._call_once, value, seeds if op.batched else seed))
+                except Exception as error:
+                    if not op.batched:
+                        error.add_note(f"{op.name} raised this on row {row}.")
+                    raise
+                yield (given, result) if is_trial else result
 
     def _call_once(self, value: Any, seed: Any) -> Any:
         op = self.op
@@ -187,6 +227,18 @@ class FunctionCaller:
         result = _map_arrays(copy_if_new, self._call_once(dict(value) if isinstance(value, dict) else value, seed))
         self.reuses_arrays |= any(array() is not None for array in made)
         return result
+
+
+def _as_if_called_here(value: Any, trial: tuple[Any, Any]) -> Any:
+    """A worker's result, with this process's own objects for the fields of the sample that it passed on."""
+    copy, result = trial
+    if not (isinstance(value, dict) and isinstance(result, dict)):
+        return result
+    own = {id(field): value[name] for name, field in copy.items()}
+    for name, field in copy.items():
+        if isinstance(field, np.ndarray):  # it may have been changed in place
+            value[name][...] = field
+    return {name: own.get(id(field), field) for name, field in result.items()}
 
 
 @functools.cache
@@ -260,12 +312,24 @@ class FunctionColumn(InferredColumn):
             self.field = of_any_length(self.field) if tried else self.field
             if not is_empty(results[0]):  # an empty result does not show its type
                 break
+        if op.keeps_lengths:
+            if not (column.field.shape and self.field.shape):
+                raise Error("keeps_lengths=True is for a function from arrays to arrays.")
+            per_second = column.field.rate or column.field.frame_rate
+            self.field = self.field.replace(frame_rate=None if self.field.rate else per_second)
 
     def values(self, rows: Rows, keys: Keys) -> Sequence[Any] | NDArray[Any]:
         given, results = self._run(rows, keys)
         if self.field.rate and not self.op.rate:
             check_rate(self.op.name, self.field.rate, given, results)
+        for slot, (before, after) in enumerate(zip(given, results, strict=True) if self.op.keeps_lengths else ()):
+            if len(before) != len(after):
+                problem = f"{self.op.name} made {len(after):,} items of {len(before):,}. Leave out keeps_lengths=True."
+                raise collate.MismatchError(problem, slot)
         return results
+
+    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        return self.inputs[0].lengths(rows, keys) if self.op.keeps_lengths else super().lengths(rows, keys)
 
     def repeats_its_draws(self) -> bool:
         """Whether the function gives the same result for the same row and seed."""

@@ -32,7 +32,7 @@ FieldValues = Mapping[str, Any]  # each field's values
 
 def map_samples(columns: Mapping[str, Column], op: Op) -> dict[str, Column]:
     """The columns of `op.fn(sample)`."""
-    if not isinstance(op, Apply) or op.pil:
+    if not isinstance(op, Apply) or op.pil or op.keeps_lengths:
         raise Error(f"{op!r} works on one field, so name it: ds.map({next(iter(columns))}=[...]).")
     if not (count := len(next(iter(columns.values())))):
         return dict(columns)

@@ -58,9 +58,8 @@ def _uses_global_generator(func: Any, args: Any, kwargs: Mapping[str, Any]) -> b
 
 def trial(call: Callable[[], Any], name: str) -> Any:
     """Make a function's first call, and raise for uses of PyTorch that would go wrong in silence. Undoes its draws."""
-    hooks = torch.nn.modules.module
     for _ in range(2):  # a first call may build a model, whose initial weights are drawn only once
-        with torch.random.fork_rng(devices=[]), hooks.register_module_forward_hook(_refuse_untouched_array):
+        with torch.random.fork_rng(devices=[]), refusing_arrays():
             with _GeneratorWatch() as watch:
                 result = call()
             if watch.is_undisturbed():
@@ -91,6 +90,11 @@ class _GeneratorWatch(TorchFunctionMode):  # type: ignore[misc]
 
     def is_undisturbed(self) -> bool:
         return not self.has_changed and bool(torch.equal(self.state, torch.get_rng_state()))
+
+
+def refusing_arrays() -> Any:
+    """A context in which a torchvision transform raises if it is given a NumPy array, and passes over it."""
+    return torch.nn.modules.module.register_module_forward_hook(_refuse_untouched_array)
 
 
 def _refuse_untouched_array(module: Any, inputs: Any, output: Any) -> None:
