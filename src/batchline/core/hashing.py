@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The constants of the SplitMix64 generator.
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_GOLDEN, _FIRST, _SECOND, _ALL_BITS = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, (1 << 64) - 1
+GOLDEN = np.uint64(_GOLDEN)
+MULTIPLIERS = np.uint64(_FIRST), np.uint64(_SECOND)
 SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
 
 
@@ -27,11 +28,17 @@ def row_seed(key: Any, row: Any, salt: Any) -> Any:
 
 def row_seeds(rows: NDArray[np.int64], keys: NDArray[np.uint64], salt: int) -> NDArray[np.uint64]:
     """`row_seed` for a batch."""
-    if rows.shape == keys.shape == (1,):  # for ds[i]: scalars are several times faster, but warn when they wrap
-        with np.errstate(over="ignore"):
-            return np.array([row_seed(keys[0], np.uint64(rows[0]), np.uint64(salt))])
+    if rows.shape == keys.shape == (1,):  # for ds[i]: Python's integers are ten times faster than arrays of one
+        return np.array([_mix_int(_mix_int(keys.item() ^ salt) + rows.item() * _GOLDEN)], np.uint64)
     seeds: NDArray[np.uint64] = row_seed(keys, rows.view(np.uint64), np.uint64(salt))
     return seeds
+
+
+def _mix_int(value: int) -> int:
+    value &= _ALL_BITS
+    value = (value ^ value >> 30) * _FIRST & _ALL_BITS
+    value = (value ^ value >> 27) * _SECOND & _ALL_BITS
+    return value ^ value >> 31
 
 
 class RandomStep:

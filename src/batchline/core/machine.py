@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 MOST_LOCAL_RANKS = 8
@@ -59,30 +60,34 @@ def is_slurm_shell() -> bool:
 
 def usable_memory() -> int:
     """The machine's memory in bytes, or the cgroup's limit if that is lower."""
-    limits = (_text(folder / name).strip() for folder in _cgroups() for name in ("memory.max", "memory.limit_in_bytes"))
+    names = "memory.max", "memory.limit_in_bytes"
+    limits = (_text(folder + name).strip() for folder in _cgroups("memory") for name in names)
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
 
 
 def _cpu_quotas() -> Iterator[int]:
-    for folder in _cgroups():
+    for folder in _cgroups("cpu"):
         quota = (
-            _text(folder / "cpu.max") or f"{_text(folder / 'cpu.cfs_quota_us')} {_text(folder / 'cpu.cfs_period_us')}"
+            _text(f"{folder}cpu.max") or f"{_text(f'{folder}cpu.cfs_quota_us')} {_text(f'{folder}cpu.cfs_period_us')}"
         )
         match quota.split():
             case [allowed, period] if allowed.isdigit():
                 yield math.ceil(int(allowed) / int(period))
 
 
-def _cgroups() -> Iterator[Path]:
-    """The folders of this process's control groups, version 1 or 2, and of those above them."""
+def _cgroups(controller: str) -> Iterator[str]:
+    """The folders of the control group, version 1 or 2, that limits this process, and of those above it."""
     for line in _text(CGROUP_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
-        own = Path(group.lstrip("/"))
-        yield from (CGROUP_ROOT / controllers / level for level in (own, *own.parents))
+        if not controllers or controller in controllers.split(","):
+            yield from accumulate(
+                filter(None, group.split("/")), "{}{}/".format, initial=f"{CGROUP_ROOT}/{controllers}/"
+            )
 
 
-def _text(path: Path) -> str:
+def _text(path: str | Path) -> str:
     try:
-        return path.read_text()
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
