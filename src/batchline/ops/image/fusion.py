@@ -1,7 +1,7 @@
 """Fusion: neighbouring crops, flips, a resize and Normalize run as one kernel, from the source into the batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -65,27 +65,43 @@ class FusingOp(Op, ABC):
             )
         return out
 
-    def attach(self, column: Column, step: RandomStep) -> Column:
+    def attach(self, column: Column, step: RandomStep | Column) -> Column:
+        """In place of a step, an op may draw from a column that holds what it does to each row."""
         field, rendering = self.output(column.field), self.rendering(column.field)
-        if not rendering.takes(column.field.dtype):
+        if isinstance(step, RandomStep) and not rendering.takes(column.field.dtype):
             unfused = OpColumn(column, self, step)
             unfused.traits = unfused.traits._replace(frees_gil=True)
             return unfused
-        ops, steps = (self,), (step,) if self.is_random else ()
+        ops, draws = (self,), [step] if self.is_random else []
         if isinstance(column, ImagePass) and (both := column.renderer.rendering.then(rendering)):
-            return ImagePass(column.inputs[0], column.renderer.ops + ops, both, field, column.steps + steps)
-        return ImagePass(column, ops, rendering, field, steps)
+            return ImagePass(column.inputs[0], column.renderer.ops + ops, both, field, column.draws + draws)
+        return ImagePass(column, ops, rendering, field, draws)
 
 
 class ImagePass(DerivedColumn):
     """The results of fused ops. It reads stored pixels in place, and decodes only what the plans show."""
 
     def __init__(
-        self, column: Column, ops: tuple[FusingOp, ...], rendering: Rendering, field: Field, steps: Sequence[RandomStep]
+        self,
+        column: Column,
+        ops: tuple[FusingOp, ...],
+        rendering: Rendering,
+        field: Field,
+        draws: list[RandomStep | Column],
     ) -> None:
-        super().__init__([column], field, steps=steps, frees_gil=True)
+        steps = [draw for draw in draws if isinstance(draw, RandomStep)]
+        super().__init__(
+            [column, *(draw for draw in draws if isinstance(draw, Column))], field, steps=steps, frees_gil=True
+        )
+        self.is_chosen = [isinstance(draw, Column) for draw in draws]
         self.renderer = Renderer(ops, rendering, column.field, field)
         self.stage = f"op {'+'.join(type(op).__name__ for op in ops)}"
+
+    @property
+    def draws(self) -> list[RandomStep | Column]:
+        """What each random op draws from."""
+        steps, choices = iter(self.steps), iter(self.inputs[1:])
+        return [next(choices) if is_chosen else next(steps) for is_chosen in self.is_chosen]
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         batch = collate.blank(len(rows), self.field)
@@ -120,7 +136,7 @@ class ImagePass(DerivedColumn):
         if (located := locate(source.column, source.rows)) is None:
             return None
         buffers.keep_temporaries()  # a block's plans take megabytes
-        images = dense_images(source.column.field, located, self.renderer.source_order, self._planner(rows, keys))
+        images = dense_images(source.column.field, located, self.renderer.source_order, self.planner(rows, keys))
         kernel, options = render(*self.renderer.kernel_choice), self.renderer.kernel_options(images.channels)
 
         def read(part: slice) -> Values:
@@ -132,18 +148,27 @@ class ImagePass(DerivedColumn):
 
         return read
 
-    def _planner(self, rows: Rows, keys: Keys) -> Planner:
-        return self.renderer.planner([step.seeds(rows, keys) for step in self.steps], len(rows))
+    def planner(self, rows: Rows, keys: Keys) -> Planner:
+        """A function that plans these rows, given their sizes."""
+        return self.renderer.planner([seeds_from(draw, rows, keys) for draw in self.draws], len(rows))
+
+    def _digest(self, inputs: list[str]) -> str:
+        return inputs[0]
 
     def _fill(self, batch: NDArray[Any] | list[Any], rows: Rows, keys: Keys) -> Iterator[RowSelection]:
         """Render the rows into the batch group by group, and yield each group's slots."""
         for source in source_rows(self.inputs[0], rows, keys):
             own = slice(None) if source.slots is None else source.slots
-            for images in _source_images(source, self.renderer, self._planner(rows[own], keys[own])):
+            for images in _source_images(source, self.renderer, self.planner(rows[own], keys[own])):
                 slots = images.part if source.slots is None else source.slots[images.part]
                 self.renderer.render(images, batch, slots)
                 del images  # before the next are decoded
                 yield slots
+
+
+def seeds_from(draw: RandomStep | Column, rows: Rows, keys: Keys) -> Any:
+    """What a random op gets for these rows."""
+    return draw.read(rows, keys) if isinstance(draw, Column) else draw.seeds(rows, keys)
 
 
 def _source_images(source: SourceRows, renderer: Renderer, plan: Planner) -> Iterator[SourceImages]:

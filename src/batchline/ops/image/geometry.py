@@ -1,4 +1,4 @@
-"""Geometric ops: resizing, cropping, flipping and warping. Each draws its geometry apart from rendering it."""
+"""Geometric ops: resizing, cropping and flipping. Each draws its geometry apart from rendering it."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,17 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from batchline.core.errors import Error
 from batchline.core.field import Field
 from batchline.ops.image import arguments, plan
-from batchline.ops.image.arguments import ChannelValues, set_arguments
+from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.fields import (
     AxisOrder,
     ImageSize,
     dimensions,
 )
 from batchline.ops.image.fusion import FusingOp
-from batchline.ops.image.motions import GeometricOp
+from batchline.ops.image.motions import GeometricOp, checked_fill
 from batchline.ops.image.plan import Geometry, Plans
 from batchline.ops.image.renderer import Border, Rendering
-from batchline.ops.image.warping import WarpingOp, Warps
 
 # With antialiasing, and without.
 FILTERS = {
@@ -155,7 +154,7 @@ class RandomCrop(PlannedOp):
     size: Any
     padding: Any = 0
     pad_if_needed: bool = False
-    fill: ChannelValues = 0
+    fill: Any = 0
     padding_mode: str = "constant"
 
     is_random = draws_position = True
@@ -167,7 +166,7 @@ class RandomCrop(PlannedOp):
             size=arguments.height_and_width(self.size),
             padding=padding if len(padding) > 1 else padding[0],
             pad_if_needed=bool(self.pad_if_needed),
-            fill=arguments.channel_values("fill", self.fill),
+            **checked_fill(self.fill),
             padding_mode=arguments.choice("padding_mode", self.padding_mode, plan.PADDING_MODES),
         )
 
@@ -261,6 +260,7 @@ class RandomFlip(PlannedOp):
     p: float = 0.5
 
     is_random = keeps_lengths = True
+    axis = 1
 
     def __post_init__(self) -> None:
         p = arguments.probability(self.p)
@@ -276,61 +276,28 @@ class RandomFlip(PlannedOp):
     def move(self, plans: Plans, seeds: Any) -> None:
         from batchline.ops.image.kernels.planning import random_flip
 
-        random_flip(plans, seeds, self.p)
+        random_flip(plans, seeds, self.p, self.axis)
 
 
-@dataclass(frozen=True)
-class RandomAffine(WarpingOp):
-    """Rotate, shift, scale and shear each image by random amounts, and keep its size.
+class RandomHorizontalFlip(RandomFlip):
+    """`RandomFlip` under torchvision's name.
 
     Args:
-        degrees: The lowest and highest clockwise angle, or one number for as far in either direction.
-        translate: The largest shift across and down, as shares of the width and the height.
-        scale: The lowest and highest magnification.
-        shear: Angles as for `degrees`, which shear across. A third and fourth shear down.
-        interpolation: "nearest" or "bilinear".
-        fill: The value outside the image: one number, or one for each channel.
-        center: The `(x, y)` that rotation, scale and shear leave in place. By default, the middle.
+        p: The probability that an image is flipped.
 
-    >>> ds = bl.Dataset({"image": np.uint8([[[1, 2], [3, 4]]])})
-    >>> ds.map(image=bl.RandomAffine(degrees=(90, 90)))[0]["image"]
-    array([[3, 1],
-           [4, 2]], dtype=uint8)
+    >>> bl.Dataset({"image": np.uint8([[[1, 2, 3]]])}).map(image=bl.RandomHorizontalFlip(p=1))[0]["image"]
+    array([[3, 2, 1]], dtype=uint8)
     """
 
-    degrees: Any
-    translate: Sequence[float] | None = None
-    scale: Sequence[float] | None = None
-    shear: Any = None
-    interpolation: Any = "nearest"
-    fill: ChannelValues = 0
-    center: Sequence[float] | None = None
 
-    is_random = draws_position = keeps_lengths = True
+class RandomVerticalFlip(RandomFlip):
+    """Swap top and bottom in some images.
 
-    def __post_init__(self) -> None:
-        set_arguments(
-            self,
-            degrees=arguments.angle_ranges("degrees", self.degrees, [2]),
-            translate=None if self.translate is None else arguments.numbers("translate", self.translate, [2], 0, 1),
-            scale=None if self.scale is None else arguments.positive_interval("scale", self.scale),
-            shear=None if self.shear is None else arguments.angle_ranges("shear", self.shear, [2, 4]),
-            interpolation=arguments.interpolation_name(self.interpolation, ["nearest", "nearest-exact", "bilinear"]),
-            fill=arguments.channel_values("fill", self.fill),
-            center=None if self.center is None else arguments.numbers("center", self.center, [2]),
-        )
+    Args:
+        p: The probability that an image is flipped.
 
-    def warps(self, sizes: NDArray[np.int64], seeds: Any) -> Warps:
-        from batchline.ops.image.kernels.planning import random_affine
+    >>> bl.Dataset({"image": np.uint8([[[1], [2]]])}).map(image=bl.RandomVerticalFlip(p=1))[0]["image"].ravel()
+    array([2, 1], dtype=uint8)
+    """
 
-        centers = sizes[:, ::-1] / 2 if self.center is None else np.full(sizes.shape, self.center, float)
-        inverses = np.empty((len(sizes), 6))
-        random_affine(inverses, np.ascontiguousarray(seeds), self._bounds, sizes, np.ascontiguousarray(centers))
-        return Warps(inverses.reshape(-1, 2, 3), sizes)
-
-    @cached_property
-    def _bounds(self) -> NDArray[np.float64]:
-        across, down = self.translate or (0, 0)
-        shear = (*(self.shear or ()), 0, 0, 0, 0)
-        ranges = [self.degrees, shear[:2], shear[2:4], (-across, across), (-down, down), self.scale or (1, 1)]
-        return np.array(ranges, float)
+    axis = 0

@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
     corner of the image, so the first pixel has its centre at (0.5, 0.5). Padding comes from no point of the input.
     """
 
-    matrices: NDArray[np.float64]  # (rows, 2, 3)
+    matrices: NDArray[np.float64]  # (rows, 2, 3). A perspective has a third row, whose result divides the others.
     sizes: NDArray[np.int64]  # (rows, 2): the height and width of each output
 
 

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from batchline.core.jit import Seeds, helper, kernel
+from batchline.core.jit import Ints, OutInts2D, Seeds, helper, kernel
 from batchline.ops.image.kernels import Doubles2D, Ints2D, OutDoubles2D, OutPlans, random_box, uniform, unit
 from batchline.ops.image.plan import fitted_size
 
 ANGLE, SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, SCALE = range(6)  # the rows of the bounds of an affine draw
+IOU_ROUNDS = 100  # after which an image stays whole; torchvision would go on for ever
 RADIANS = math.pi / 180
 
 _fitted_size = helper(fitted_size)
@@ -39,6 +40,22 @@ def resize(plans: OutPlans, height: int, width: int, shorter: int, longest: int)
 
 
 @kernel(nogil=False)
+def resize_each(plans: OutPlans, sizes: Ints2D) -> None:
+    """Resize each image to a height and width of its own."""
+    for i in range(len(plans)):
+        for side in range(2):
+            _resize(plans[i, side], sizes[i, side])
+
+
+@kernel(nogil=False)
+def crop_each(plans: OutPlans, windows: Ints2D) -> None:
+    """Keep a top, left, height and width of each image. What lies beyond the image is padding."""
+    for i in range(len(plans)):
+        for side in range(2):
+            _crop(plans[i, side], windows[i, side], windows[i, side + 2])
+
+
+@kernel(nogil=False)
 def center_crop(plans: OutPlans, height: int, width: int) -> None:
     """Keep the middle, rounding as torchvision does."""
     for i in range(len(plans)):
@@ -65,10 +82,10 @@ def random_crop(plans: OutPlans, seeds: Seeds, sides: Ints2D, pad_if_needed: boo
 
 
 @kernel(nogil=False)
-def random_flip(plans: OutPlans, seeds: Seeds, chance: float) -> None:
-    """Reverse the horizontal axis of some plans."""
+def random_flip(plans: OutPlans, seeds: Seeds, chance: float, side: int) -> None:
+    """Reverse one axis of some plans."""
     for i in range(len(plans)):
-        axis: Any = plans[i, 1]
+        axis: Any = plans[i, side]
         flipped = unit(seeds[i], 0) < chance  # no branch: it could not be predicted
         axis.first += flipped * axis.step * (axis.length - 1)
         axis.step -= flipped * axis.step * 2
@@ -108,3 +125,46 @@ def random_affine(inverses: OutDoubles2D, seeds: Seeds, bounds: Doubles2D, sizes
         to_y = from_y + round(uniform(seed, SHIFT_Y, bounds, SHIFT_Y) * sizes[i, 0])
         inverses[i, 0], inverses[i, 1], inverses[i, 2] = xx, xy, from_x - xx * to_x - xy * to_y
         inverses[i, 3], inverses[i, 4], inverses[i, 5] = yx, yy, from_y - yx * to_x - yy * to_y
+
+
+@helper
+def _best_overlap(boxes: Doubles2D, top: int, left: int, height: int, width: int) -> float:
+    """The highest intersection over union of a window with a box whose centre it holds, or -1."""
+    best = -1.0
+    for i in range(len(boxes)):
+        x0, y0, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+        if left < (x0 + x1) / 2 < left + width and top < (y0 + y1) / 2 < top + height:
+            shared = (min(x1, left + width) - max(x0, left)) * (min(y1, top + height) - max(y0, top))
+            best = max(best, shared / ((x1 - x0) * (y1 - y0) + height * width - shared))
+    return best
+
+
+@kernel(nogil=False)
+def iou_windows(
+    windows: OutInts2D, seeds: Seeds, boxes: Doubles2D, ends: Ints, bounds: Doubles2D, options: Doubles2D, trials: int
+) -> None:
+    """Narrow whole `windows` as SSD does. `bounds` holds scales and ratios, and `options` a column of overlaps."""
+    for i in range(len(windows)):
+        own, seed, full_height, full_width = (
+            boxes[ends[i - 1] if i else 0 : ends[i]],
+            seeds[i],
+            windows[i, 2],
+            windows[i, 3],
+        )
+        least = 1.0
+        for attempt in range(IOU_ROUNDS * trials if len(own) else 0):
+            draw = 5 * attempt
+            if attempt % trials == 0:
+                least = options[int(unit(seed, draw) * len(options)), 0]
+            if least >= 1:
+                break
+            height = int(full_height * uniform(seed, draw + 1, bounds, 0))
+            width = int(full_width * uniform(seed, draw + 2, bounds, 0))
+            top, left = (
+                int((full_height - height) * unit(seed, draw + 3)),
+                int((full_width - width) * unit(seed, draw + 4)),
+            )
+            is_shaped = height * width > 0 and bounds[1, 0] <= width / height <= bounds[1, 1]
+            if is_shaped and _best_overlap(own, top, left, height, width) >= least:
+                windows[i, 0], windows[i, 1], windows[i, 2], windows[i, 3] = top, left, height, width
+                break
