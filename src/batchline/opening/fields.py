@@ -139,7 +139,10 @@ def named_codes(column: Column) -> dict[str, NDArray[Any]]:
 
     def scan(start: int, stop: int) -> None:
         try:
-            codes[start:stop] = [places.setdefault(value, len(places)) for value in column[start:stop]]
+            values = list(column[start:stop])
+            for value in dict.fromkeys(values):
+                places.setdefault(value, len(places))
+            codes[start:stop] = np.fromiter(map(places.__getitem__, values), np.int32, len(values))
         except RecordError:
             if stop - start == 1:
                 codes[start] = -1

@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from batchline.formats.tables.delimited_layout import NO_NUMBER
-from batchline.formats.tables.flattening import dtype_of, fits_bytes, numbers, text_array
+from batchline.formats.tables.flattening import dtype_of, fits_bytes, numbers, text_array, text_spans
 
 FEW_WORDS, RARE_SHARE = 3, 0.05  # words among numbers are strays if they have so few spellings, or are so rare
 SAMPLED_CELLS = 64
@@ -188,10 +187,9 @@ def note_range(tally: CellTally, marks: Collection[str], values: NDArray[Any]) -
 
 def _has_leading_zero(cells: Any) -> bool:
     """Whether a number is spelt as 007 or 0x7 is."""
-    _, offsets, data = cells.buffers()
-    offsets, data = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1], np.frombuffer(data, np.uint8)
-    starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") < ord("."))  # past a sign
-    zeros = starts[(data.take(starts, mode="clip") == ord("0")) & (offsets[1:] - starts > 1)]
+    data, starts, ends = text_spans(cells)
+    starts = starts + (data.take(starts, mode="clip") < ord("."))  # past a sign
+    zeros = starts[(data.take(starts, mode="clip") == ord("0")) & (ends - starts > 1)]
     following = data[zeros + 1]
     return bool(((following != ord(".")) & (following | 32 != ord("e"))).any())
 

@@ -18,7 +18,7 @@ from batchline.codecs.media import kind_by_name
 from batchline.core.errors import Error
 from batchline.formats.tables.cell_types import CellRole, CellTally, CellType, TextCells, note_range
 from batchline.formats.tables.delimited_layout import BLANKS, TableLayout, split_words
-from batchline.formats.tables.flattening import fixed_lists, numbers, text_array
+from batchline.formats.tables.flattening import fixed_lists, numbers, text_array, text_spans
 from batchline.formats.tables.shards import PIXELS, STRAYS, arrow_bytes, pixel_columns
 from batchline.formats.tables.text_blocks import BlockParser, TextBlock, decoded_text, line_start, read_blocks
 from batchline.storage.files import File
@@ -317,6 +317,10 @@ def _as_quoted(marked: Any, trimmed: Any) -> Any:
 
 
 def _trimmed(column: Any) -> Any:
+    data, starts, ends = text_spans(column)
+    edges = data.take(np.concatenate([starts, ends - 1]), mode="clip") if len(data) else data
+    if edges.view(np.int8).min(initial=127) > ord(" "):  # neither blanks, nor bytes of characters beyond ASCII
+        return column
     trimmed = pc.utf8_trim_whitespace(column)
     if trimmed.equals(column):
         return column

@@ -221,6 +221,12 @@ def numbers(array: Any, dtype: DTypeLike) -> NDArray[Any]:
     return stored.astype(dtype, copy=False)
 
 
+def text_spans(array: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]:
+    """The bytes of an array of strings, and where each string starts and ends in them."""
+    offsets = _offsets(array)
+    return _view(array.buffers()[2], np.uint8), offsets[:-1], offsets[1:]
+
+
 def distinct_texts(array: Any) -> tuple[list[str | None], NDArray[np.int32]]:
     """An array's distinct values as text, and each row's place among them."""
     encoded = _as_strings(_unwrapped(array)).cast(pa.large_string()).dictionary_encode(null_encoding="encode")

@@ -6,7 +6,7 @@ import io
 import json
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,9 +58,6 @@ class TextOptions:
             raise Error(f"header= must be True, False or a list of column names, not {self.header!r:.80}.")
         if not _are_names(self.text):
             raise Error(f"text= must be a list of column names, not {self.text!r:.80}.")
-
-
-OPTIONS = tuple(option.name for option in fields(TextOptions))
 
 
 def _takes_options(function: F) -> F:

@@ -111,16 +111,16 @@ def read_blocks(
         if b"\0" in data:
             raise not_text(file, "utf-8", "it holds zero bytes")
         is_last = start + len(data) == file.size
-        end = len(data) if is_last else line_start(data, len(data))
-        if whole_rows and end:
-            end = whole_rows(TextBlock(data[:end], start, line), is_last or size >= LONGEST_ROW_BYTES)
-        if data and not end:
+        block = TextBlock(data if is_last else data[: line_start(data, len(data))], start, line)
+        if whole_rows and block.data:
+            block = block._replace(data=block.data[: whole_rows(block, is_last or size >= LONGEST_ROW_BYTES)])
+        if data and not block.data:
             if size >= LONGEST_ROW_BYTES:
                 raise Error(f"{file.name}, line {line:,} is longer than 16 MB, which is more than a row may take.")
             size *= 2
             continue
-        yield (block := TextBlock(data[:end], start, line))
-        start, line, size = start + end, line + _count_lines(block.data), BLOCK_BYTES
+        yield block
+        start, line, size = start + len(block.data), line + _count_lines(block.data), BLOCK_BYTES
         if start == file.size:
             return
 
