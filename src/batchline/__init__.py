@@ -12,6 +12,7 @@ _HOMES = {
     "core.field": "Field",
     "dataset.dataset": "Dataset",
     "dataset.combine": "concat join pair",
+    "dataset.packing": "pack",
     "exporting.api": "export",
     "formats.registry": "register_format",
     "integrations.names": "check_inputs",
@@ -26,6 +27,7 @@ _HOMES = {
     "ops.functions.apply": "Apply",
     "ops.video.clip": "VideoClip",
     "order.buckets": "Buckets",
+    "order.sampling": "Blocks Mix PerClass Repeat",
     "report.sheet": "show",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from batchline.dataset.combine import join as join
     from batchline.dataset.combine import pair as pair
     from batchline.dataset.dataset import Dataset as Dataset
+    from batchline.dataset.packing import pack as pack
     from batchline.exporting.api import export as export
     from batchline.formats.registry import register_format as register_format
     from batchline.integrations.names import check_inputs as check_inputs
@@ -73,6 +76,10 @@ if TYPE_CHECKING:
     from batchline.ops.image import Resize as Resize
     from batchline.ops.video.clip import VideoClip as VideoClip
     from batchline.order.buckets import Buckets as Buckets
+    from batchline.order.sampling import Blocks as Blocks
+    from batchline.order.sampling import Mix as Mix
+    from batchline.order.sampling import PerClass as PerClass
+    from batchline.order.sampling import Repeat as Repeat
     from batchline.report.sheet import show as show
 else:
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from batchline.core.labels import LabelColumn
 from batchline.core.rows import Keys, Rows, chunks, stable_order
 from batchline.core.views import Concat, Take
 from batchline.dataset.dataset import Dataset
-from batchline.dataset.pairing import PartnerChoice, Partners
+from batchline.dataset.pairing import PartnerChoice, Partners, SameKey, own_places
 
 How = Literal["exact", "inner"]
 
@@ -43,7 +44,11 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
             )
     is_random = any(part.traits.is_random for part in parts)
     columns = {name: _concat_field(name, [part[name] for part in parts], is_random) for name in parts[0].columns}
-    return Dataset(columns, ids=Concat([part.ids for part in parts]))
+    return Dataset(columns, ids=ConcatIds([part.ids for part in parts]))
+
+
+class ConcatIds(Concat):
+    """The ids of `bl.concat`, by which `bl.Mix` finds its parts after any change of fields."""
 
 
 def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column:
@@ -132,11 +137,22 @@ def join(a: Dataset, b: Dataset, on: str | None = None, *, how: How = "exact") -
     return match.combined({name: Take(b[name], partners) for name in match.added_fields()})
 
 
-def pair(a: Dataset, b: Dataset, on: str = "label", *, redraw: bool = True, how: How = "exact") -> Dataset:
+def pair(
+    a: Dataset,
+    b: Dataset,
+    on: str = "label",
+    *,
+    negatives: float | None = None,
+    redraw: bool = True,
+    how: How = "exact",
+) -> Dataset:
     """Each row of `a` with a randomly drawn row of `b` that has the same key.
+
+    Where both come from one dataset, a row is not its own partner while there is another.
 
     Args:
         on: The field that holds the key. Class fields are matched by name.
+        negatives: The share of partners that have another key. This adds the field `same`, which is False for those.
         redraw: Whether a Loader draws new partners in each epoch.
         how: With "exact", a key on one side only raises. With "inner", its rows are left out.
 
@@ -146,10 +162,39 @@ def pair(a: Dataset, b: Dataset, on: str = "label", *, redraw: bool = True, how:
     array([8, 7])
     """
     match = _KeyMatch(a, b, on, how)
+    if negatives is not None:
+        _check_negatives(negatives, match)
     added = match.added_fields()
-    choice = PartnerChoice(match.keys, match.right_by_key, match.starts, match.counts, bool(redraw))
+    candidates = match.right_by_key
+    choice = PartnerChoice(
+        match.keys,
+        candidates,
+        match.starts,
+        match.counts,
+        bool(redraw),
+        own_places(match.kept, b, on, candidates),
+        float(negatives or 0),
+        int(match.counts[: match.left.max(initial=-1) + 1].sum()),
+    )
     step = RandomStep("pair", sorted(added))
-    return match.combined({name: Partners(b[name], choice, step) for name in added})
+    columns: dict[str, Column] = {name: Partners(b[name], choice, step) for name in added}
+    return match.combined(columns if negatives is None else columns | {"same": SameKey(choice, step)})
+
+
+def _check_negatives(share: Any, match: "_KeyMatch") -> None:
+    if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) <= 1:
+        raise Error(f"negatives is the share of partners with another key, from 0 to 1, such as 0.5, not {share!r}.")
+    if "same" in match.a or "same" in match.b:
+        raise Error(
+            'negatives= adds the field "same", and a dataset has one already. Rename it: ds.rename(same="...").'
+        )
+    if share and len(match.keys) and np.ptp(match.keys) == 0:
+        raise Error(f"All rows have one {match.what}, so no partner can have another. Leave out negatives=.")
+    for name in sorted(match.a.columns.keys() & match.b.columns.keys() - {match.on}) if share else ():
+        raise Error(
+            f"Both datasets have a field {name!r}, which would differ between a row and its partner. "
+            f'Rename one, as in b.rename({name}="other_{name}"), or leave it out with select.'
+        )
 
 
 class _KeyMatch:

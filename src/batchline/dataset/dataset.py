@@ -21,6 +21,7 @@ from batchline.core.scan import scan
 from batchline.core.views import Take
 from batchline.dataset import draws
 from batchline.dataset.cached import cached_columns
+from batchline.dataset.filtering import filtered
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
@@ -138,6 +139,53 @@ class Dataset:
             )
         return self._with(dict(zip(names, self.columns.values(), strict=True)))
 
+    def assign(self, /, **values: Any) -> "Dataset":
+        """Add or replace fields. Each takes one value a row, in any form that `Dataset` does.
+
+        >>> bl.Dataset({"x": [1, 2]}).assign(weight=[0.5, 2.0])[1]
+        {'x': np.int64(2), 'weight': np.float64(2.0)}
+        """
+        for name, value in values.items():
+            if callable(value):
+                raise Error(
+                    f"assign takes values. For a function, write ds.map(lambda row: {{**row, {name!r}: function(row)}})."
+                )
+        return self._with(self.columns | values)
+
+    def filter(self, function: Callable[[Any], Any] | None = None, /, **wanted: Any) -> "Dataset":
+        """The rows that pass. They are found now, by reading only the fields that the tests use.
+
+        Args:
+            function: From a sample to True or False.
+            wanted: For a field, the values to keep, or a function of its value. Of a class field only the listed
+                classes remain, and they are numbered in the order of the list.
+
+        >>> ds = bl.Dataset({"x": [5, 6, 7, 8], "label": [0, 1, 2, 1]})
+        >>> kept = ds.filter(lambda row: row["x"] > 6, label=[1, 2])
+        >>> np.asarray(kept["x"]), np.asarray(kept["label"])
+        (array([7, 8]), array([1, 0]))
+        """
+        return filtered(self, function, wanted)
+
+    def lengths(self, name: str) -> NDArray[np.int64]:
+        """Each row's length in a field after its ops, such as its samples or tokens, from headers where possible.
+
+        >>> bl.Dataset({"tokens": [[7], [8, 9]]}).lengths("tokens")
+        array([1, 2])
+        """
+        field, lengths = self[name].field, np.empty(self._count, np.int64)
+        if field.is_numeric and not field.shape:
+            raise Error(f"{name!r} holds single numbers, which have no length. Name a field of clips or tokens.")
+        only = self.select(name)
+
+        def measure(rows: Rows) -> None:
+            keys = fixed_keys(len(rows))
+            lengths[rows] = only.read_with(lambda _, column: column.lengths(rows, keys), rows, keys)[name]
+
+        for _ in scan(self, measure, description="Measuring lengths", threaded=False):
+            pass
+        return lengths
+
     def with_index(self) -> "Dataset":
         """Add the row numbers as the field `index`.
 
@@ -164,7 +212,10 @@ class Dataset:
         >>> np.asarray(parts["test"]["x"])
         array([8, 9])
         """
-        if group is None and any(isinstance(part, Partners) for part in walk(*self.columns.values())):
+        partners = [part for part in walk(*self.columns.values()) if isinstance(part, Partners)]
+        if any(part.choice.negatives for part in partners):
+            raise Error("Negatives come from all rows, so they would leak between the parts. Split before bl.pair.")
+        if group is None and partners:
             raise Error(
                 "Every part would draw its partners from the same rows, so they would leak from one into another. "
                 'Split before bl.pair, or keep each key in one part: split(group="label").'

@@ -1,0 +1,124 @@
+"""Finding the rows that `Dataset.filter` keeps."""
+
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchline.core.column import Column, walk
+from batchline.core.errors import Error, listed, unknown_name
+from batchline.core.grouping import value_codes
+from batchline.core.labels import NO_LABEL, LabelColumn
+from batchline.core.rows import Keys, Rows, chunks, fixed_keys
+from batchline.core.scan import scan
+from batchline.dataset.pairing import Partners
+
+if TYPE_CHECKING:
+    from batchline.dataset.dataset import Dataset
+
+RowMask = NDArray[np.bool_]
+
+
+def filtered(ds: "Dataset", function: Callable[[Any], Any] | None, wanted: Mapping[str, Any]) -> "Dataset":
+    """The rows that have the `wanted` values and pass the function. Each test reads what those before have left."""
+    if not (callable(function) or (function is None and wanted)):
+        raise Error(
+            'filter takes a function of a sample, or values of fields, as in ds.filter(label=["cat", "dog"]). '
+            "For a mask, write ds[mask]."
+        )
+    for name, values in wanted.items():
+        ds = ds[_passing(ds, values, name)] if callable(values) else _with_values(ds, name, values)
+    return ds if function is None else ds[_passing(ds, function, None)]
+
+
+class _LazySample(Mapping[str, Any]):
+    """One row of a batch whose fields are read on demand, so that a test of labels decodes nothing."""
+
+    def __init__(self, ds: "Dataset", rows: Rows, keys: Keys, batch: dict[str, Any], slot: int) -> None:
+        self._ds, self._rows, self._keys, self._batch, self._slot = ds, rows, keys, batch, slot
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._batch:
+            _refuse_partners(name, self._ds[name])
+            self._batch |= self._ds.select(name).read(self._rows, self._keys)
+        return self._batch[name][self._slot]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ds
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ds.columns)
+
+    def __len__(self) -> int:
+        return len(self._ds.columns)
+
+
+def _passing(ds: "Dataset", function: Callable[[Any], Any], name: str | None) -> RowMask:
+    """The function's verdict on each sample or, given a name, on each value of that field."""
+    passes = np.empty(len(ds), bool)
+
+    def test(rows: Rows) -> None:
+        keys, batch = fixed_keys(len(rows)), dict[str, Any]()
+        for slot, row in enumerate(rows.tolist()):
+            sample = _LazySample(ds, rows, keys, batch, slot)
+            verdict = function(sample if name is None else sample[name])
+            if verdict is None or getattr(verdict, "ndim", 0):
+                raise Error(f"The function of filter must return True or False, and row {row} gave {verdict!r:.60}.")
+            passes[row] = bool(verdict)
+
+    for _ in scan(ds, test, description="Filtering", threaded=False):
+        pass
+    return passes
+
+
+def _with_values(ds: "Dataset", name: str, wanted: Any) -> "Dataset":
+    column = ds[name]
+    _refuse_partners(name, column)
+    if column.field.shape:
+        raise Error(
+            f"{name!r} is {column.field}, not one value a row. Give it a test: ds.filter({name}=lambda values: ...)."
+        )
+    values = sorted(wanted) if isinstance(wanted, Set) else np.array(wanted, object).ravel().tolist()
+    passes, is_class = np.empty(len(ds), bool), column.field.kind == "class"
+    if is_class:
+        values = list(dict.fromkeys(_label(value, name, column.field.classes) for value in values))
+    elif any(isinstance(value, str | bytes) == column.field.is_numeric for value in values):
+        raise Error(f"{name!r} is {column.field}, so no row can have the values {listed(values)}.")
+    # A Python float is compared as the field would store it.
+    sought = np.array(values, column.field.dtype if column.field.dtype.kind in "fO" else None)
+    for part in chunks(len(ds)):
+        passes[part] = (
+            np.isin(column[part], sought) if column.field.is_numeric else [*map({*values}.__contains__, column[part])]
+        )
+    if not is_class:
+        return ds[passes]
+    kept, classes = ds[passes], column.field.classes
+    if classes is None and len(value_codes(kept[name])[1]) < len(values):
+        raise Error(
+            f"No row has the {name} {listed(np.setdiff1d(values, kept[name]).tolist())}. Leave it out of filter."
+        )
+    table = np.full(max(values, default=0) + 1, NO_LABEL)
+    table[values] = np.arange(len(values))
+    names = [classes[label] if classes else str(label) for label in values]
+    return kept.assign(**{name: LabelColumn(kept[name], names, table=table)})
+
+
+def _label(value: Any, name: str, classes: list[str] | None) -> int:
+    """The label that a class's name or number stands for."""
+    if isinstance(value, str) and classes is not None:
+        if value not in classes:
+            raise unknown_name("class", value, classes)
+        return classes.index(value)
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise Error(f"{value!r} is no class of {name!r}. Give {'names, or ' * bool(classes)}numbers from 0.")
+    if classes is not None and str(value) in classes and classes.index(str(value)) != value:
+        raise Error(f'{value} may mean the class named "{value}" or the label {value}. Give names: {name}=["{value}"].')
+    if classes is not None and value >= len(classes):
+        raise unknown_name("class", value, classes)
+    return int(value)
+
+
+def _refuse_partners(name: str, column: Column) -> None:
+    if any(isinstance(part, Partners) and part.choice.redraw for part in walk(column)):
+        raise Error(f"{name!r} is a field of partners, which change with each epoch. Filter before bl.pair.")
