@@ -58,6 +58,7 @@ class StoredIn(NamedTuple):
 
     files: Sequence[Any]  # of `storage.files.File`
     numbers: Callable[[Rows], NDArray[Any]]  # each row's place in `files`
+    decoded_share: Callable[[], float] = float  # the size of the column's copy in the cache, over that of its file
 
 
 class Column(ABC):

@@ -17,7 +17,7 @@ from batchline.exporting.containers import CONTAINERS, is_container, write_conta
 from batchline.exporting.folders import folder_names, write_folder
 from batchline.exporting.media import LOSSY
 from batchline.exporting.staging import staged
-from batchline.formats import description
+from batchline.formats import description, export_index
 from batchline.opening.api import source_paths
 from batchline.opening.recipe import files_read
 
@@ -74,6 +74,7 @@ def export(
                 written = write_container(part, folder, split, to, shard_size)
             written = dataclasses.replace(written, rows=len(part), is_split=bool(name))
             (folder / description.NAME).write_bytes(written.encode())
+            export_index.write(folder, to, written)
     return out
 
 

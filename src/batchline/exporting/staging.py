@@ -13,7 +13,7 @@ from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.exporting.folders import METADATA
 from batchline.formats import description
-from batchline.formats.description import NAME, UNFINISHED, Description
+from batchline.formats.description import INDEX, NAME, UNFINISHED, Description
 from batchline.formats.detection import is_document
 from batchline.storage.files import DiskFile
 from batchline.storage.trees import DiskTree
@@ -143,7 +143,8 @@ def _exported_files(folder: Path, written: Description) -> list[str]:
         for path in _named_files(lines if METADATA in written.files else ()):
             if (match := _ROW_FILE.fullmatch(path)) and (written.rows is None or int(match[1]) < written.rows):
                 by_row.setdefault((int(match[1]), match[2]), set()).add(path)
-    return [NAME, *written.files, *(paths.pop() for paths in by_row.values() if len(paths) == 1)]
+    index = [INDEX] if os.path.lexists(folder / INDEX) else []
+    return [NAME, *index, *written.files, *(paths.pop() for paths in by_row.values() if len(paths) == 1)]
 
 
 def _named_files(lines: Iterable[bytes]) -> Iterator[str]:

@@ -25,6 +25,7 @@ from batchline.formats.base import Source
 from batchline.storage.files import File
 
 NAME = "_batchline.json"  # Arrow and Spark pass over names that begin with an underscore
+INDEX = "_batchline.index"  # see `export_index`
 UNFINISHED = "_batchline.unfinished"  # present while an export's files are not all in place
 VERSION = 1
 _NUMERIC_DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}

@@ -18,6 +18,7 @@ from batchline.loader.ranks import ALONE, IN_WORKER, dataloader_workers, given_s
 from batchline.loader.scheduler import Scheduler
 from batchline.loader.seeds import SeedSeries
 from batchline.loader.state import Fingerprints, Position, SavedState, labels_digest
+from batchline.loader.transfers import TransferCheck
 from batchline.loader.weights import row_weights
 from batchline.order.buckets import Buckets
 from batchline.order.epoch import Epoch
@@ -113,7 +114,7 @@ class Loader:
         if self._seeds and not self._wants_shard and self._shard in (None, ALONE):
             self._seed = self._seeds.take()
 
-        self._scheduler = Scheduler()
+        self._scheduler, self._transfers = Scheduler(), TransferCheck(self._maker.ds)
         self._position = Position(epoch=0)
         self._batches = 0
         self._open_loops = 0  # iterators that have begun and are still alive
@@ -331,6 +332,7 @@ class Loader:
         start = self._next_position()
         epoch = self._epoch_at(start)
         steps = epoch.steps_from(start.rows)  # an epoch that cannot be dealt out must raise before it counts as taken
+        self._transfers.check(epoch)
         self._position, self._is_abandoned = Position(start.epoch, start.rows, is_taken=True), True
         self._first_unused_epoch = max(start.epoch + 1, 0 if start.is_chosen else self._first_unused_epoch)
         return epoch, self._position, steps

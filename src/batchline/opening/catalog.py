@@ -103,6 +103,10 @@ class SourceCatalog:
         ds = fields.with_classes(rows.ds, label, class_names, fill, labels, is_export=rows.is_export)
         arguments = {"split": split, "classes": class_names, "label": label, **self.arguments}
         files = {file.outermost.name: file.outermost for file in rows.files}
+        if any(file.is_remote for file in files.values()):
+            from batchline.storage.remote.files import count_together
+
+            count_together(files.values())
         paths = self.source.locations() + [view.location() for view in self.views if "" not in view.targets]
         ids = "" if isinstance(chosen, DataSplit) else fingerprints(ds.ids)
         outline = digest([each.classes for each in ds.fields.values()], ids)

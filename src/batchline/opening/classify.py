@@ -103,7 +103,8 @@ def _by_name(runs: Sequence[ListedRun], format: str | None) -> tuple[list[Listed
             raise description.unfinished(posixpath.join(run.tree.name, run.folder))
         if description.NAME in run.names:
             exports.add(run.folder)
-            run = run.with_names([name for name in run.names if name != description.NAME])
+        if description.NAME in run.names or description.INDEX in run.names:
+            run = run.with_names([name for name in run.names if name not in (description.NAME, description.INDEX)])
         files += run.files()
     return media, files, frozenset(exports)
 

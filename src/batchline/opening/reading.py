@@ -71,9 +71,14 @@ def read_data(split: DataSplit, options: Mapping[str, Any], about: Mapping[str, 
     files, beside = [found.file for found in split.data], Neighbours(split.data)
     if beside.file(files[0], description.UNFINISHED):
         raise description.unfinished(posixpath.dirname(files[0].name))
-    if len(packed := [file for file in files if isinstance(file, Unpacked) and file.copy is None]) > 2:
+    packed = [file for file in files if isinstance(file, Unpacked) and file.copy is None]
+    if len(packed) > 2 and not files[0].outermost.exceeds_bound:
         in_parallel(lambda file: file.size, packed)  # unpacks them
     source = Source(files, beside=beside.file, blobs_beside=beside.blobs, **about)
+    if files[0].is_remote:
+        from batchline.formats import export_index
+
+        export_index.attach(source)
     ds = registry.get(split.format).open(source, **{**split.options, **options})
     for found in split.suspects:
         if found.file.name not in beside.given:

@@ -13,8 +13,9 @@ from batchline.core.threads import in_parallel
 from batchline.formats.detection import is_document
 from batchline.formats.tables import parquet
 from batchline.opening.sources import WILDCARD, ExpandedSource, SourceItem, expand_braces
-from batchline.storage.remote.files import RemoteTree, server_for
-from batchline.storage.remote.servers import RefusedError, RemoteStatus, Server
+from batchline.storage.remote.files import count_together
+from batchline.storage.remote.servers import REQUEST_THREADS, RefusedError, RemoteStatus, Server
+from batchline.storage.remote.trees import RemoteTree, server_for
 from batchline.storage.remote.urls import Address, is_url, split_urls
 
 MOST_PREVIEWED = 10_000
@@ -35,7 +36,9 @@ def expand(source: str | list[str], options: Mapping[str, Any] | None) -> Expand
     servers: dict[int, Server] = {}
     for numbers in by_host.values():
         servers |= dict.fromkeys(numbers, server_for(addresses[numbers[0]], options or {}))
-    found = in_parallel(lambda n: _look_at(servers[n], addresses[n]), range(len(addresses)), "Finding files")
+    found = in_parallel(
+        lambda n: _look_at(servers[n], addresses[n]), range(len(addresses)), "Finding files", threads=REQUEST_THREADS
+    )
     items: dict[int, SourceItem] = {}
     for numbers in by_host.values():
         own = _items(servers[numbers[0]], [addresses[n] for n in numbers], [found[n] for n in numbers])
@@ -116,4 +119,5 @@ def _preview(tree: RemoteTree, entries: Sequence[str]) -> None:
     paths = [path for entry in entries for path in (tree.listing(entry) if entry[-1:] in ("", "/") else [entry])]
     data = [path for path in paths if not (kind_by_name(path) or is_document(path))]
     if 1 < len(data) <= MOST_PREVIEWED:
-        in_parallel(preview, data, "Looking at files")
+        in_parallel(preview, data, "Looking at files", threads=REQUEST_THREADS)
+        count_together(tree.files.values())  # until it is known which of them are the dataset

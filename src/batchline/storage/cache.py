@@ -11,10 +11,9 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchline.core.cache_folder import (
     DOWNLOADS,
@@ -29,14 +28,13 @@ from batchline.core.cache_folder import (
 )
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
+from batchline.storage.files import Arrays as Arrays
 from batchline.storage.files import version
 
 ATTEMPTS = 3  # the cache may be deleted during a build
 KEPT_VERSIONS = 8  # of one kind, for a source that is not a single local file
 UNDATED = "any"  # the version of a source that has no timestamps to go by, such as a URL or a folder
 SEALED_TIME = 1_000_000_000  # long past, so that even a write within the same clock tick changes it
-
-Arrays = dict[str, NDArray[Any]]
 
 
 class CacheError(Error):
@@ -74,6 +72,13 @@ def entry(kind: str, key: str, build: Callable[[Path], None], *, source: str, sl
                 is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
                 raise no_room(source, error.strerror or str(error), is_full=is_full) from error
     return place.path
+
+
+def location(kind: str, key: str, *, source: str) -> str:
+    """Where an `entry` lies if it has been built. Empty if the cache cannot be used."""
+    with suppress(OSError):
+        return str(_EntryPlace(kind, key, source, None).path)
+    return ""
 
 
 def growing_entry(kind: str, key: str, *, source: str, slot: str | None = None) -> Path:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from batchline.core.cache_folder import GONE
 from batchline.storage import cache
 from batchline.storage.files import File, Handle, version
@@ -18,14 +20,26 @@ class CachedFile(File):
         self.source, self.kind, self.key = source, kind, key
         self.name, self.path = source.name, source.path
         self.copy: tuple[str, tuple[int, ...]] | None = None  # its location and version
+        self._size: int | None = None
+        self._location = ""
 
     @abstractmethod
     def build(self, path: Path) -> None: ...
 
     @property
     def size(self) -> int:
-        if self.copy is None:
-            os.close(self._open())
+        if self._size is None:
+            if not self.outermost.is_remote:
+                self._size = self._measure()
+            else:  # the copy may have had to leave the cache, and is not worth fetching again for its size
+                kept = cache.arrays(
+                    "size", self.identity, lambda: {"size": np.array(self._measure())}, source=self.name
+                )
+                self._size = int(kept["size"])
+        return self._size
+
+    def _measure(self) -> int:
+        os.close(self._descriptor())
         assert self.copy is not None
         return self.copy[1][0]
 
@@ -43,13 +57,21 @@ class CachedFile(File):
     @contextmanager
     def opened(self) -> Iterator[Handle]:
         self.check()
-        descriptor = self._open()
+        descriptor = self._descriptor()
         try:
             yield Handle(descriptor, 0)
         finally:
             os.close(descriptor)
 
-    def _open(self) -> int:
+    def is_built(self) -> bool:
+        """Whether the copy is in the cache, whichever process put it there."""
+        self._location = self._location or cache.location(self.kind, self.identity, source=self.source.name)
+        return os.path.exists(self._location)
+
+    def _descriptor(self) -> int:
+        return self.outermost.open_copy(self, self._open)
+
+    def _open(self) -> tuple[int, str]:
         for _ in range(cache.ATTEMPTS + 1):
             if self.copy is not None:
                 location, sealed = self.copy
@@ -58,10 +80,11 @@ class CachedFile(File):
                     closing.callback(os.close, descriptor)
                     if version(os.fstat(descriptor)) == sealed:
                         closing.pop_all()
-                        return descriptor
+                        return descriptor, location
             path = cache.entry(self.kind, self.identity, self.build, source=self.source.name)
             with _unless_gone():
                 self.copy = str(path), version(path.stat())
+                self._size = self.copy[1][0]
         raise cache.no_room(self.name, "its entry keeps being deleted or changed", is_full=False)
 
 

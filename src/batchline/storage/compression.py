@@ -98,6 +98,8 @@ class Unpacked(CachedFile):
         return inflate(self.source, self.codec, size)
 
     def build(self, path: Path) -> None:
+        if self.source.is_remote and not self.source.exceeds_bound:
+            File.read(self.source, 0, 0)  # fetches it in one request
         write_unpacked(path, self.chunks(CHUNK_BYTES), self.name, self.source.size)
 
 

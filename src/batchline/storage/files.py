@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
@@ -17,8 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.errors import Error
+from batchline.core.rows import Rows
 
 SAMPLE_BYTES = 1 << 12
+
+Arrays = dict[str, NDArray[Any]]
 
 
 class Handle(NamedTuple):
@@ -28,11 +31,22 @@ class Handle(NamedTuple):
     start: int  # where the File's first byte lies in the open file
 
 
+class FileReads(NamedTuple):
+    """The reads of one file, and where each goes in a buffer."""
+
+    file: "File"
+    offsets: Rows
+    sizes: Rows
+    starts: Rows
+
+
 class File(ABC):
     """Bytes that can be read at any offset. No descriptor is held between reads, so there can be any number."""
 
     name: str  # for messages: the whole path or URL, through any archive
     path: str  # for ids and splits: relative to the source, with slashes, less any compression suffix
+    is_remote = False
+    exceeds_bound = False  # it is remote, and belongs to more data than the cache may hold
 
     @property
     @abstractmethod
@@ -48,6 +62,11 @@ class File(ABC):
     def outermost(self) -> "File":
         """The file that really holds these bytes: an archive or a compressed file, or else this one."""
         return self
+
+    @property
+    def place(self) -> tuple["File", int]:
+        """The file that holds these bytes as they are, and where they begin in it."""
+        return self, 0
 
     @abstractmethod
     def opened(self) -> AbstractContextManager[Handle]:
@@ -65,9 +84,25 @@ class File(ABC):
         """`read` for a few bytes, such as a footer, that are not worth fetching the rest for."""
         return self.read(offset, size)
 
-    @classmethod  # noqa: B027 - most files are always ready
-    def make_ready(cls, files: Sequence["File"]) -> None:
-        """Get ready, all at once, files that are about to be read in turn."""
+    def allows_ranges(self) -> bool:
+        """Whether a server gives parts of this very file, so that it can be read without a copy in the cache."""
+        return False
+
+    def prefers_ranges(self, sizes: Sequence[int]) -> bool:
+        """Whether reads of these sizes would go to a server, and not to a copy. If so, they count as fetched."""
+        return False
+
+    def fetch_ranges(self, plan: list[FileReads], buffer: NDArray[np.uint8]) -> list[FileReads]:
+        """Of an outermost file: make at once those reads that a server answers. Returns the rest, ready to open."""
+        return plan
+
+    def open_copy(self, copy: "File", open: Callable[[], tuple[int, str]]) -> int:
+        """Of an outermost file: a descriptor of a cache entry that is made from it. `open` also gives its location."""
+        return open()[0]
+
+    def recall(self, name: str, build: Callable[[], Arrays]) -> Arrays | None:
+        """Of an outermost file: what `build` gave when the file was exported, if that was recorded."""
+        return None
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         """Exactly `size` bytes, or all from `offset` on."""
@@ -210,6 +245,21 @@ class Slice(File):
     @property
     def outermost(self) -> File:
         return self.parent.outermost
+
+    @property
+    def place(self) -> tuple[File, int]:
+        holder, start = self.parent.place
+        return holder, start + self.offset
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        self._check_range(offset, size := self.size - offset if size is None else size)
+        holder, start = self.place
+        return holder.read(start + offset, size)
+
+    def read_into(self, out: NDArray[np.uint8] | memoryview, offset: int) -> None:
+        self._check_range(offset, len(out))
+        holder, start = self.place
+        holder.read_into(out, start + offset)
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,22 +20,13 @@ from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, RowParts, part_sizes
-from batchline.storage.files import File
+from batchline.storage.files import File, FileReads
 
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
 FEW_READS = 4
 PYTHON_READ_SECONDS = 3e-6  # more than the kernel takes
 
 pread = c_function("pread", "intp", "intc", "uintp", "uintp", "int64")
-
-
-class _FileReads(NamedTuple):
-    """The reads of one file, and where each goes in the buffer."""
-
-    file: File
-    offsets: Rows
-    sizes: Rows
-    starts: Rows
 
 
 class RangeReader:
@@ -61,8 +52,7 @@ class RangeReader:
             if (offsets | sizes).min() < 0:
                 raise Error(f"The index of {plan[0].file.name} holds a negative offset or size, so it is damaged.")
             buffer = buffers.empty((int(starts[-1] + sizes[-1]),), np.uint8)
-            if len(plan) > 1:
-                plan[0].file.make_ready([reads.file for reads in plan])
+            plan = plan[0].file.outermost.fetch_ranges(plan, buffer)
             blocks = _blocks_read()
             if self.is_cold and len(spans) > FEW_READS:
                 _announce(plan)
@@ -78,7 +68,7 @@ class RangeReader:
         file.read_into(buffer, offset)
         return RaggedBytes(buffer, np.zeros(1, np.int64), np.array([size]))
 
-    def _by_file(self, numbers: NDArray[Any], offsets: Rows, sizes: Rows, starts: Rows) -> Iterator[_FileReads]:
+    def _by_file(self, numbers: NDArray[Any], offsets: Rows, sizes: Rows, starts: Rows) -> Iterator[FileReads]:
         firsts = [0]
         if len(self.files) > 1:
             order = numbers.argsort(kind="stable")
@@ -88,7 +78,7 @@ class RangeReader:
         for (first, stop), end in zip(pairwise([*firsts, len(numbers)]), ends, strict=True):
             file = self.files[int(numbers[first])]
             file._check_range(0, end)
-            yield _FileReads(file, offsets[first:stop], sizes[first:stop], starts[first:stop])
+            yield FileReads(file, offsets[first:stop], sizes[first:stop], starts[first:stop])
 
 
 def _join_neighbours(numbers: NDArray[Any], offsets: Rows, sizes: Rows, gap: int) -> tuple[slice | Rows, Rows, Rows]:
@@ -104,7 +94,7 @@ def _join_neighbours(numbers: NDArray[Any], offsets: Rows, sizes: Rows, gap: int
     return heads, np.add.reduceat(room, heads), room.cumsum() - room
 
 
-def _read_file(reads: _FileReads, buffer: NDArray[np.uint8]) -> None:
+def _read_file(reads: FileReads, buffer: NDArray[np.uint8]) -> None:
     file, offsets, sizes, starts = reads
     with file.opened() as handle:
         done = 0
@@ -132,7 +122,7 @@ def read_ranges(descriptor: int, base: int, offsets: Ints, sizes: Ints, starts: 
     return len(offsets)
 
 
-def _announce(plan: list[_FileReads]) -> None:
+def _announce(plan: list[FileReads]) -> None:
     """Tell the system of every read first, so that the disk works on all at once. It slows cached reads."""
     if sys.platform == "linux":
         for file, offsets, sizes, _ in plan:

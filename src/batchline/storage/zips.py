@@ -110,9 +110,12 @@ class Zip(Archive):
 
 def _find_directory(file: File) -> tuple[int, int, int]:
     """Where the directory starts, its size, and how many bytes were put before the archive after it was made."""
-    tail_start = max(0, file.size - ZIP64_END.size - END.size - LONGEST_FIELD)
-    tail = file.read(tail_start)
-    if (end := tail.rfind(b"PK\5\6", 0, max(0, len(tail) - END.size + 4))) < 0:
+    for comment in (0, LONGEST_FIELD):  # most have none, and a remote file's bytes are dear
+        tail_start = max(0, file.size - ZIP64_END.size - END.size - comment)
+        tail = file.read(tail_start)
+        if (end := tail.rfind(b"PK\5\6", 0, max(0, len(tail) - END.size + 4))) >= ZIP64_END.size:
+            break
+    if end < 0:
         raise ValueError("it has no directory at its end")
     size, offset = END.unpack_from(tail, end)
     if end >= ZIP64_END.size:
@@ -207,7 +210,7 @@ class _ZipMembers(Blobs):
         return RangeBlobs([_UnzippedCopy(self, firsts)], self.records.file_numbers, starts[places], sizes[places])
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
-        if most is None and self.rows_until_copy <= 0:
+        if most is None and self.rows_until_copy <= 0 and not self.records.files[0].outermost.exceeds_bound:
             try:
                 members = self.copy.fetch(rows)
                 if list(map(crc32, members)) == self.crcs[rows].tolist():
@@ -293,13 +296,21 @@ class _StoredMember(Slice):
     def head(self, size: int) -> bytes:
         return self.member.head(size)
 
+    @property
+    def place(self) -> tuple[File, int]:
+        self._verify_once()
+        return self.member.place
+
     @contextmanager
     def opened(self) -> Iterator[Handle]:
-        if not self.is_checked:
-            cache.arrays("checked", self.identity, self._verify, source=self.name)
-            self.is_checked = True
+        self._verify_once()
         with self.member.opened() as handle:
             yield handle
+
+    def _verify_once(self) -> None:
+        if not self.is_checked and self.outermost.recall(f"checked {self.offset} {self.crc}", self._verify) is None:
+            cache.arrays("checked", self.identity, self._verify, source=self.name)
+        self.is_checked = True
 
     def _verify(self) -> cache.Arrays:
         crc, stream = 0, self.member.stream()

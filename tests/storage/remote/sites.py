@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote, urlsplit
 import numpy as np
 import pyarrow.parquet as pq
 
+import batchline as bl
 from tests.formats.tables.table_makers import picture, pictures_table
 
 ROWS = 10  # a shard
@@ -32,11 +33,14 @@ class Site(ThreadingHTTPServer):
         self.files = {}
         self.fetched = Counter()  # requests for whole files, by path
         self.cuts = Counter()  # how many more of those to break off
+        self.range_cuts = iter(())  # whether to break off each of the next ranges
         self.login = self.query = None
         self.has_ranges = self.has_etags = self.has_indexes = True
         self.requests = []  # as (method, target)
         self.answer = lambda path: None  # or the status and headers to give in place of the right ones
         self.missing = 404
+        self.bend = lambda first, last: (first, last)  # the range to give in place of the right one
+        self.sent, self.counting = 0, threading.Lock()  # bytes of files
         self.replicas = itertools.repeat("")  # what each answer adds to its ETag
         self.delay, self.busy, self.busiest = 0, set(), 0
 
@@ -71,14 +75,24 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, site, path, data):
         headers = {"ETag": hashlib.md5(data).hexdigest() + next(site.replicas)} if site.has_etags else {}
         if (span := self.headers["Range"]) and site.has_ranges:
-            first, last = map(int, re.findall(r"\d+", span))
-            return self.reply(206, data[first : last + 1], headers)
+            first, last = site.bend(*map(int, re.findall(r"\d+", span)))
+            headers["Content-Range"] = f"bytes {first}-{min(last, len(data) - 1)}/{len(data)}"
+            if first:
+                self.take_time()
+            is_cut = next(site.range_cuts, False)
+            self.count(len(data[first : last + 1]))
+            return self.reply(206, data[first : last + 1], headers, is_cut)
         if self.command == "HEAD" or span:
             return self.reply(200, data, headers)
         site.fetched[path] += 1
+        self.count(len(data))
         self.take_time()
         site.cuts[path] -= 1
         return self.reply(200, data, headers, is_cut=site.cuts[path] >= 0)
+
+    def count(self, size):
+        with self.server.counting:
+            self.server.sent += size
 
     def take_time(self):
         site = self.server
@@ -123,6 +137,37 @@ def npy(values):
     out = io.BytesIO()
     np.save(out, values)
     return out.getvalue()
+
+
+def noise(count):
+    """Pictures that do not compress."""
+    return np.random.default_rng(0).integers(0, 256, (count, 80, 80, 3), np.uint8)
+
+
+def publish(site, folder, name="set"):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    site.files.update({f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in paths})
+    return f"{site.url}/{name}/"
+
+
+def bound_to_a_third(site, monkeypatch):
+    """Returns the size of all the files."""
+    total = sum(map(len, site.files.values()))
+    monkeypatch.setenv("BATCHLINE_REMOTE_LIMIT", str(total // 3))
+    return total
+
+
+def epoch_cost(site, ds, pixels, **options):
+    """How many times the site's files one epoch fetches. Each row must come once, with these pixels."""
+    options = {name: value for name, value in options.items() if value is not None}
+    before, loader, rows = site.sent, bl.Loader(ds, 8, **options), []
+    for batch in loader:
+        assert np.array_equal(batch.get("image", batch.get("data")), pixels[loader.batch_rows])
+        if "label" in batch:
+            assert np.array_equal(pixels[batch["label"]], pixels[loader.batch_rows])
+        rows += loader.batch_rows.tolist()
+    assert sorted(rows) == list(range(len(pixels)))
+    return (site.sent - before) / sum(map(len, site.files.values()))
 
 
 def has_pictures(ds, seeds):

@@ -18,7 +18,7 @@ from batchline.storage.scanning import Advance
 
 T = TypeVar("T")
 
-VERSION = 4  # of what the formats keep in their indexes
+VERSION = 4  # of what the formats keep in their indexes, in the cache and in exports
 
 
 def load(
@@ -27,11 +27,19 @@ def load(
     scan: Callable[[File, Advance], T],
     merge: Callable[[list[T]], Arrays],
     *extra: object,
+    beside: Sequence[File | None] = (),
 ) -> Arrays:
-    """`merge` of every file's `scan`, built once. `extra` is whatever else the result depends on."""
+    """`merge` of every file's `scan`, built once. It also depends on `extra`, and on the files `beside` them."""
+
+    def build() -> Arrays:
+        return merge(_scan_all(files, scan))
+
+    names = [file.path.rpartition("/")[2] for file in files]
+    if (recorded := files[0].outermost.recall(f"{kind}-index {digest(names, extra)}", build)) is not None:
+        return recorded
     source = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
-    key = digest(VERSION, [file.identity for file in files], extra)
-    return cache.arrays(f"{kind}-index", key, lambda: merge(_scan_all(files, scan)), source=source)
+    key = digest(VERSION, [file and file.identity for file in (*files, *beside)], extra)
+    return cache.arrays(f"{kind}-index", key, build, source=source)
 
 
 def _scan_all(files: Sequence[File], scan: Callable[[File, Advance], T]) -> list[T]:
@@ -42,7 +50,9 @@ def _scan_all(files: Sequence[File], scan: Callable[[File, Advance], T]) -> list
         stop_if_cancelled()
         show(amount)
 
-    with progress("Indexing", sum(in_parallel(lambda file: file.size, files, threads=threads))) as show:
+    # Asking a packed file for its size unpacks it, and the copy might not last until its scan.
+    sizes = [] if files[0].outermost.exceeds_bound else in_parallel(lambda file: file.size, files, threads=threads)
+    with progress("Indexing", sum(sizes) or None) as show:
         return in_parallel(lambda file: scan(file, advance), files, threads=threads)
 
 

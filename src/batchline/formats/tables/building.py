@@ -90,7 +90,9 @@ class TableBuilder:
         label = (source.label or "label").lower()
         unmerged = None if texts or self.is_export else label  # a text table's pixels are merged as it is parsed
         key = digest([shard.identity for shard in shards], unmerged)
-        survey = offsets.unpack(shards[0].cached("table", lambda: _survey(shards, unmerged), key)["notes"])
+        name = f"table {digest([posixpath.basename(shard.file.path) for shard in shards], unmerged)}"
+        found = shards[0].cached("table", lambda: _survey(shards, unmerged), key, recorded_as=name)
+        survey = offsets.unpack(found["notes"])
         self.table = ShardedTable(shards, survey["counts"])
         self.contents: dict[str, str | None] = survey["contents"]
         self.first_paths: dict[str, list[str]] = survey["paths"]

@@ -18,13 +18,15 @@ from batchline.core.ragged import Ragged, Values, windows
 from batchline.core.rows import Keys, Rows
 from batchline.formats.fill import Fill
 from batchline.formats.tables.shards import LINE, MISSHAPEN, Leaf, ShardedTable, ValueIndex
-from batchline.formats.tables.stores import CategoryStore, DenseStore, LeafStore, range_store
+from batchline.formats.tables.stores import CategoryStore, DenseStore, LeafStore, RangeStore, range_store
 from batchline.storage.blobs import Blobs, Buffer, RowParts, part_sizes
 from batchline.storage.files import File
 from batchline.storage.ranges import RangeReader
 
 
 class _TableColumn(Column):
+    store: LeafStore | None = None
+
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         self.table, self.leaf = table, leaf
         self.fill = Fill(leaf.name, fill, self.field, table.where)
@@ -33,7 +35,8 @@ class _TableColumn(Column):
         return len(self.table)
 
     def _stored_in(self) -> StoredIn:
-        return StoredIn([shard.file for shard in self.table.shards], self.table.segments.numbers)
+        files = [shard.file for shard in self.table.shards]
+        return StoredIn(files, self.table.segments.numbers, self.store.decoded_share if self.store else float)
 
 
 class TableNumbers(_TableColumn, AddressableColumn):
@@ -42,7 +45,7 @@ class TableNumbers(_TableColumn, AddressableColumn):
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         self.field = class_field(leaf.classes) if leaf.classes else array_field(np.dtype(leaf.dtype), leaf.shape)
         super().__init__(table, leaf, fill)
-        self.store = DenseStore(table, leaf)
+        self.store: DenseStore = DenseStore(table, leaf)
         self.values = ArrayColumn(self.store.array)
         self.traits = Traits(is_costly_to_scan=bool(leaf.shape) or not table.is_local)
 
@@ -69,7 +72,7 @@ class TableArrays(_TableColumn):
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         self.field = array_field(np.dtype(leaf.dtype), leaf.shape)
         super().__init__(table, leaf, fill)
-        self.store = range_store(table, leaf)
+        self.store: RangeStore = range_store(table, leaf)
         self.fixed_bytes = math.prod(size for size in leaf.shape if size is not None) * self.field.dtype.itemsize
 
     def read(self, rows: Rows, keys: Keys) -> Values:
@@ -113,7 +116,7 @@ class TableBlobs(_TableColumn, Blobs):
 
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         super().__init__(table, leaf, fill)
-        self.store = range_store(table, leaf)
+        self.store: RangeStore = range_store(table, leaf)
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
         entries = self.store.entries(rows)
@@ -150,7 +153,7 @@ class TableText(_TableColumn):
 
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         super().__init__(table, leaf, fill)
-        self.store = range_store(table, leaf)
+        self.store: RangeStore = range_store(table, leaf)
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
         entries = self.store.entries(rows)
@@ -165,7 +168,8 @@ class TableClassNames(_TableColumn):
 
     def __init__(self, table: ShardedTable, leaf: Leaf, fill: Any = None) -> None:
         super().__init__(table, leaf, fill)
-        self.store, self.traits = CategoryStore(table, leaf), Traits(is_costly_to_scan=not table.is_local)
+        self.store: CategoryStore = CategoryStore(table, leaf)
+        self.traits = Traits(is_costly_to_scan=not table.is_local)
 
     def read(self, rows: Rows, keys: Keys) -> list[str]:
         names = self.store.read(rows)

@@ -5,7 +5,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from batchline.core.errors import Error
+from batchline.core.rows import Rows
 from batchline.dataset.dataset import Dataset
 from batchline.formats.base import Destination, Source
 from batchline.formats.labels import is_integer
@@ -66,6 +67,16 @@ def write(ds: Dataset, out: Destination) -> None:
     from batchline.formats.tables import parquet_writer
 
     parquet_writer.write(ds, out)
+
+
+def index_values(files: Sequence[File]) -> None:
+    """Find the byte strings that lie in these files as they are, as the first read of each would."""
+    from batchline.formats.tables.flattening import common_leaves
+
+    shards = list(map(ParquetShard, files))
+    for leaf in common_leaves(shards)[1]:
+        for shard in shards if leaf.form == "bytes" else ():
+            shard.value_index(leaf)
 
 
 def _shards(source: Source) -> list["ParquetShard"]:
@@ -146,24 +157,28 @@ class ParquetShard(TableShard):
 
         from batchline.formats.tables.flattening import member
 
-        with self._reader() as reader:
-            columns = [number for number, name in enumerate(reader.column_paths) if path == tuple(name[: len(path)])]
+        with self._reader(lambda name: path == tuple(name[: len(path)])) as (reader, columns):
             is_partition = not columns and path[0] in self.partition
             for batch in self._batches(reader, columns):
                 yield pa.repeat(self.partition[path[0]], batch.num_rows) if is_partition else member(batch, path)
 
     def batches(self, names: Sequence[str]) -> Iterator[Any]:
-        with self._reader() as reader:
-            wanted = set(names)
-            yield from self._batches(reader, [n for n, path in enumerate(reader.column_paths) if path[0] in wanted])
+        wanted = set(names)
+        with self._reader(lambda path: path[0] in wanted) as (reader, columns):
+            yield from self._batches(reader, columns)
 
     @contextmanager
-    def _reader(self) -> Iterator[Any]:
+    def _reader(self, is_wanted: Callable[[list[str]], bool]) -> Iterator[tuple[Any, list[int]]]:
+        """A reader, and the columns whose paths are wanted."""
         import pyarrow.parquet as pq
 
-        options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
-        with arrow_file(self.file) as native:
-            yield pq.ParquetFile(native, metadata=_metadata(self), **options).reader
+        def reader_of(native: Any) -> tuple[Any, list[int]]:
+            options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
+            reader = pq.ParquetFile(native, metadata=_metadata(self), **options).reader
+            return reader, [number for number, path in enumerate(reader.column_paths) if is_wanted(path)]
+
+        with arrow_file(self.file, lambda: _chunk_ranges(self.footer(), reader_of(arrow_bytes())[1])) as native:
+            yield reader_of(native)
 
     def _batches(self, reader: Any, columns: list[int]) -> Iterator[Any]:
         metadata = _metadata(self)
@@ -214,10 +229,7 @@ class _NotPlainError(Exception):
 
 def locate_strings(file: File, footer: bytes, column: int, has_levels: bool) -> ValueIndex | None:
     """The offset and size of each value of a column, if all lie there plainly. Page checksums are verified."""
-    # Asked for a damaged chunk's metadata, pyarrow aborts the process.
-    if not isinstance(groups := _read_struct(footer)[0].get(ROW_GROUPS), list):
-        raise ValueError("its footer lists no row groups")
-    chunks = [_chunk(group, column) for group in groups]
+    chunks = [_chunk(group, column) for group in _row_groups(footer)]
     if any(chunk[CODEC] != UNCOMPRESSED or chunk.get(DICTIONARY_OFFSET) for chunk in chunks):
         return None
     if sum(chunk[CHUNK_SIZE] - LARGE_VALUE_BYTES * chunk[CHUNK_COUNT] for chunk in chunks) <= 0:
@@ -232,6 +244,21 @@ def locate_strings(file: File, footer: bytes, column: int, has_levels: bool) -> 
         except _NotPlainError:
             return None
     return np.array(spans, np.int64).reshape(-1, 2)
+
+
+def _row_groups(footer: bytes) -> list[Any]:
+    """Asked for a damaged chunk's metadata, pyarrow aborts the process."""
+    if not isinstance(groups := _read_struct(footer)[0].get(ROW_GROUPS), list):
+        raise ValueError("its footer lists no row groups")
+    return groups
+
+
+def _chunk_ranges(footer: bytes, columns: list[int]) -> Rows:
+    """The offset and size of each chunk of these columns."""
+    chunks = (_chunk(group, column) for group in _row_groups(footer) for column in columns)
+    starts = ((chunk, chunk.get(DICTIONARY_OFFSET) or chunk[PAGES_OFFSET]) for chunk in chunks)
+    ranges = [(min(start, chunk[PAGES_OFFSET] or start), chunk[CHUNK_SIZE]) for chunk, start in starts]
+    return np.array(ranges, np.int64).reshape(-1, 2)
 
 
 def _chunk(group: Any, column: int) -> dict[int, Any]:

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core.cache_folder import cache_folder
 from batchline.core.errors import Error
 from batchline.core.field import Shape
 from batchline.core.hashing import digest
@@ -27,6 +28,8 @@ MISSING, MISSHAPEN = -1, -2  # in place of a size
 STRAYS = "\0strays"  # ends the name of a column that lists the stray words in a column of numbers
 LINE = "\0line"  # the column with the offset and size of each row's line in a JSONL file
 AS_WRITTEN = "\0json"  # the only member of a struct that stands for JSON to be taken from that line
+
+FETCHED_BYTES = 1 << 26  # at a time
 
 PIXELS = "data"  # the field that numbered columns merge into
 FEWEST_BARE_NUMBERS = 16  # fewer headings that are bare numbers are likelier years or grades than pixels
@@ -84,9 +87,25 @@ class TableShard(ABC):
     def batches(self, names: Sequence[str]) -> Iterator[Any]:
         """Record batches of a bounded size, with those of these columns that the file has."""
 
-    def cached(self, kind: str, build: Callable[[], cache.Arrays], key: str = "") -> cache.Arrays:
-        """What `build` gives, kept for as long as the file stays the same."""
-        return build() if self.is_in_memory else cache.arrays(kind, self.identity + key, build, source=self.file.name)
+    def cached(
+        self, kind: str, build: Callable[[], cache.Arrays], key: str = "", *, recorded_as: str | None = None
+    ) -> cache.Arrays:
+        """What `build` gives, kept for as long as the file stays the same, and by an export if it has a name there."""
+        if self.is_in_memory:
+            return build()
+        recorded = None if recorded_as is None else self.file.outermost.recall(recorded_as, build)
+        return cache.arrays(kind, self.identity + key, build, source=self.file.name) if recorded is None else recorded
+
+    def value_index(self, leaf: Leaf) -> ValueIndex | None:
+        """`in_place`, found once."""
+
+        def locate() -> cache.Arrays:
+            with self.decoding():
+                index = None if leaf.pixels else self.in_place(leaf)
+            return {} if index is None else {"index": index}
+
+        kind, name = f"column-index-{digest(leaf)[:12]}", f"column-index {digest(leaf.path, leaf.form)}"
+        return self.cached(kind, locate, recorded_as=name).get("index")
 
     @abstractmethod
     def in_place(self, leaf: Leaf) -> ValueIndex | None:
@@ -184,13 +203,44 @@ def arrow_bytes(*parts: bytes) -> Any:
 
 
 @contextmanager
-def arrow_file(file: File) -> Iterator[Any]:
-    """The file as one of Arrow's own. Arrow cannot seek in a part of a file, so an archive's member is copied first."""
+def arrow_file(file: File, needed: Callable[[], Rows] | None = None) -> Iterator[Any]:
+    """The file as one of Arrow's own. Arrow cannot seek in a part of a file, so an archive's member is copied first.
+
+    `needed` gives the offsets and sizes of all that will be read, which may then be all that is fetched.
+    """
     import pyarrow as pa
 
-    whole = file if isinstance(file, DiskFile | CachedFile) or file.outermost is file else _Extracted(file, "member")
-    with whole.opened() as handle, pa.OSFile(f"/dev/fd/{handle.descriptor}") as native:
-        yield native
+    with ExitStack() as stack:
+        holder = file.place[0]
+        if needed and holder.is_remote and holder.prefers_ranges((ranges := needed())[:, 1].tolist()):
+            descriptor = stack.enter_context(_with_holes(file, ranges))
+        else:
+            is_whole = isinstance(file, DiskFile | CachedFile) or file.outermost is file
+            descriptor = stack.enter_context((file if is_whole else _Extracted(file, "member")).opened()).descriptor
+        yield stack.enter_context(pa.OSFile(f"/dev/fd/{descriptor}"))
+
+
+@contextmanager
+def _with_holes(file: File, ranges: Rows) -> Iterator[int]:
+    """The descriptor of a temporary file that has these ranges of `file`, and nothing between them."""
+    import tempfile
+
+    from batchline.storage.ranges import RangeReader
+
+    reader = RangeReader([file])
+    with ExitStack() as stack:
+        try:
+            copy = stack.enter_context(tempfile.TemporaryFile(dir=cache_folder("partial")))
+            copy.truncate(file.size)
+            for part in np.split(ranges, np.flatnonzero(np.diff(ranges[:, 1].cumsum() // FETCHED_BYTES)) + 1):
+                chunks = reader.read(np.zeros(len(part), np.int64), part[:, 0], part[:, 1])
+                for offset, chunk in zip(part[:, 0].tolist(), chunks, strict=True):
+                    copy.seek(offset)
+                    copy.write(chunk)
+            copy.flush()
+        except OSError as error:
+            raise cache.no_room(file.name, error.strerror or str(error)) from error
+        yield copy.fileno()
 
 
 class _Extracted(CachedFile):

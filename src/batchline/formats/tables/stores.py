@@ -40,6 +40,10 @@ class LeafStore(ABC):
             with stage("read"):
                 in_parallel(self._load_once, wanted, f"Reading {self.leaf.name}")
 
+    def decoded_share(self) -> float:
+        """The size of the leaf's copy in the cache, over that of its shard, as the first shard with rows shows it."""
+        return 0.0
+
     def check_unchanged(self, rows: Rows) -> None:
         """For values that are not read from the shards each time: raise if those have changed."""
         shared((self.table, rows.tobytes()), lambda: self.table.check(rows))
@@ -162,18 +166,15 @@ class _FileStore(RangeStore):
         numbers = self.table.segments.numbers(rows)
         return self.reader.read(numbers, np.maximum(entries[:, 0], 0), np.maximum(entries[:, 1], 0))
 
+    def decoded_share(self) -> float:
+        self.prepare(np.zeros(min(len(self.table), 1), np.int64))
+        pairs = zip(self.files, (shard.file for shard in self.table.shards), strict=True)
+        return next((copy.size / file.size for copy, file in pairs if copy is not file), 0.0)
+
     def load(self, number: int) -> None:
         shard, count = self.table.shards[number], self.table.counts[number]
-        tag = digest(self.leaf)[:12]
-
-        def locate() -> cache.Arrays:
-            with shard.decoding():
-                index = None if self.leaf.pixels else shard.in_place(self.leaf)
-            return {} if index is None else {"index": index}
-
-        index = shard.cached(f"column-index-{tag}", locate).get("index")
-        if index is None:
-            self.files[number] = copy = _DecodedLeaf(shard, self.leaf, count, tag)
+        if (index := shard.value_index(self.leaf)) is None:
+            self.files[number] = copy = _DecodedLeaf(shard, self.leaf, count)
             index = copy.index()
         _check_count(shard, len(index), count)
         if len(self.files) == 1:
@@ -204,8 +205,8 @@ class _BufferStore(RangeStore):
 class _DecodedLeaf(CachedFile):
     """A leaf's decoded values end to end, and then their index."""
 
-    def __init__(self, shard: TableShard, leaf: Leaf, count: int, tag: str) -> None:
-        super().__init__(shard.file, f"column-{tag}")
+    def __init__(self, shard: TableShard, leaf: Leaf, count: int) -> None:
+        super().__init__(shard.file, f"column-{digest(leaf)[:12]}")
         self.shard, self.leaf, self.count = shard, leaf, count
 
     def build(self, path: Path) -> None:

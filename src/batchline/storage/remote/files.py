@@ -1,50 +1,55 @@
-"""Files on servers and in object stores. Each is fetched whole into the cache when it is first read."""
+"""Files on servers and in object stores, which are read by byte ranges or from a whole copy in the cache.
+
+Data that fits the cache's bound is read by ranges only until a copy is the cheaper way. Other data always is.
+"""
 
 import os
-import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.core.errors import Error, RecordError
-from batchline.core.hashing import digest, seed_of
+from batchline.core.hashing import digest
+from batchline.core.machine import launched_local_ranks
 from batchline.core.progress import progress
-from batchline.core.rows import Rows
-from batchline.core.scope import stage
 from batchline.core.threads import in_parallel, stop_if_cancelled
 from batchline.storage import cache
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Buffer
 from batchline.storage.cached_file import CachedFile
-from batchline.storage.files import File, Handle
-from batchline.storage.paths import Paths
+from batchline.storage.checksums import RowChecksums, checksum, chunks_of
+from batchline.storage.files import Arrays, File, FileReads, Handle
 from batchline.storage.remote import size_limit
-from batchline.storage.remote.hub import HubServer
-from batchline.storage.remote.servers import (
-    CHUNK_BYTES,
-    DENIED_CODES,
-    MISSING_CODES,
-    RefusedError,
-    RemoteStatus,
-    RequestError,
-    Server,
-)
-from batchline.storage.remote.urls import WEB, Address
-from batchline.storage.remote.web import WebServer
-from batchline.storage.trees import Run, Tree, is_hidden, marked_sheets, runs_of
+from batchline.storage.remote.servers import REQUEST_THREADS, ByteRange, RangeAnswer, RemoteStatus, Server
+from batchline.storage.remote.urls import Address
 
 HEAD_BYTES = 1 << 14  # enough to recognise most files by
-BROKEN_CODES = (405, 500, 501)  # what some servers answer for a file that they do not have
+SMALL_FILE_BYTES = 1 << 20  # fetched whole at once, if its data fits
+RANGED_SHARE = 16  # a larger one is fetched whole once ranges have cost one part in so many
+REQUEST_BYTES = 1 << 14  # the least that a request counts as
+READ_AHEAD_BYTES = 1 << 22
+MOST_CHECKSUMS = 512  # of one file's ranges
+VERSION_POLLS = 6  # tell a new version from replicas that each have their own
 
 
-def server_for(address: Address, options: Mapping[str, Any]) -> Server:
-    """A new Server of the kind that speaks the address's protocol."""
-    if address.protocol == "hf" and address.host != "buckets":
-        return HubServer(options)
-    return (WebServer if address.protocol in WEB else Server)(options)
+class FileRange(NamedTuple):
+    """Some bytes of a RemoteFile."""
+
+    file: "RemoteFile"
+    offset: int
+    size: int
+
+
+class RecentReads:
+    """What the files of one source keep for the reads that come next."""
+
+    def __init__(self) -> None:
+        self.copies = size_limit.OpenCopies()
+        self.blocks: deque[tuple[Address, int, Buffer]] = deque(maxlen=16)  # single ranges, with their offsets
 
 
 class Sighting(NamedTuple):
@@ -61,12 +66,23 @@ class RemoteFile(File):
     Where versions are not exact, it keeps a checksum of all that it has read, and only other bytes count as a change.
     """
 
-    def __init__(self, server: Server, address: Address, status: RemoteStatus, *, name: str, path: str) -> None:
-        self.server, self.address, self.status, self.name, self.path = server, address, status, name, path
+    is_remote = True
+
+    def __init__(
+        self, server: Server, address: Address, status: RemoteStatus, recent: RecentReads, *, name: str, path: str
+    ) -> None:
+        self.server, self.address, self.status, self.recent = server, address, status, recent
+        self.name, self.path = name, path
+        self.bound: int | None = None  # the cache's, once `count_together` has said how much data this is part of
+        self.counts_copies = False  # whether what is unpacked or decoded from it counts towards the bound
+        self.recorded: dict[str, Arrays] = {}  # by its export
+        self.row_checksums: RowChecksums | None = None  # likewise
+        self._ranged_bytes, self._are_rows_checked = 0, False
         self.download = _Download(self)
         self.has_exact_version = server.has_exact_versions and status.version is not None
         self._checksums: dict[tuple[int, int], int] = {}  # by offset and size
         self._is_copy_checked = self.has_exact_version
+        self._has_unchecked_ranges = False  # more than `_checksums` holds
         # Not cached_properties, which in Python 3.11 would let one file be asked for at a time.
         self._version, self._head = status.version, b""
 
@@ -79,19 +95,39 @@ class RemoteFile(File):
         size = self.status.size
         if self._version is None:
             # Nothing but the content would show a change, so no earlier copy of a large file is trusted.
-            content = self.server.read(self.address, 0, size) if size and size <= HEAD_BYTES else None
-            self._version = self.server.visit if content is None else digest(content)
+            content = self.server.read(ByteRange(self.address, 0, size)) if size and size <= HEAD_BYTES else None
+            self._version = self.server.visit if content is None else digest(content.data)
         return f"{self.address.name}:{self.address.variant}:{size}:{self._version}"
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:
         with self.download.opened() as handle:
-            assert self.download.copy is not None
-            size_limit.note_use(self.download.copy[0])
             if not self._is_copy_checked:
                 self.check_copy(handle.descriptor, is_new=False)
+            if self.row_checksums is not None and not self._are_rows_checked:
+                cache.arrays("checked", self.identity, lambda: self._check_rows(handle.descriptor), source=self.name)
+                self._are_rows_checked = True
             stop_if_cancelled()  # the transfer may have outlasted the loop that wanted it
             yield handle
+
+    def open_copy(self, copy: File, open: Callable[[], tuple[int, str]]) -> int:
+        def open_counted() -> int:
+            descriptor, location = open()
+            try:
+                size_limit.note_use(location)
+            except BaseException:
+                os.close(descriptor)
+                raise
+            return descriptor
+
+        if not (copy is self.download or self.counts_copies):
+            return open()[0]
+        if not self.exceeds_bound:
+            return open_counted()
+        return self.recent.copies.open(copy, open_counted, 2 * (self.bound or 0))
+
+    def recall(self, name: str, build: Callable[[], Arrays]) -> Arrays | None:
+        return self.recorded.get(name)
 
     def check(self) -> None:
         """A copy that has been fetched stays as it was, and fetching it again checks the server's."""
@@ -104,20 +140,125 @@ class RemoteFile(File):
 
     def peek(self, offset: int, size: int) -> bytes:
         def request() -> cache.Arrays:
-            data = self.server.read(self.address, offset, size) if size and self.download.copy is None else None
-            return {"bytes": np.frombuffer(self.read(offset, size) if data is None else data, np.uint8)}
+            is_worth_it = size and self.status.size and not self._is_at_hand(self.download)
+            if not (is_worth_it and (answer := self.server.read(ByteRange(self.address, offset, size)))):
+                return {"bytes": np.frombuffer(File.read(self, offset, size), np.uint8)}
+            if self._is_same_version(answer) and answer.is_partial and self.server.gives_ranges is None:
+                self.server.gives_ranges = True
+            elif self.has_exact_version and not self._is_same_version(answer):
+                self._check_version(answer.version)
+            return {"bytes": np.frombuffer(answer.data, np.uint8)}
 
         self._check_range(offset, size)
         kept = cache.arrays("remote-range", f"{self.identity}[{offset}+{size}]", request, source=self.name)
         data = kept["bytes"].tobytes()
         if not self.has_exact_version:
-            self._note((offset, size), _checksum(lambda count, start: data[start : start + count], 0, size))
+            self._note((offset, size), checksum([data]))
         return data
 
-    @classmethod
-    def make_ready(cls, files: Sequence[File]) -> None:
-        absent = [file for file in files if isinstance(file, RemoteFile) and not file.download.is_there()]
-        in_parallel(lambda file: file.read(0, 0), absent, "Fetching shards")
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        size = self.size - offset if size is None else size
+        data = self._ranged(offset, size)
+        return super().read(offset, size) if data is None else bytes(data)
+
+    def read_into(self, out: NDArray[np.uint8] | memoryview, offset: int) -> None:
+        if (data := self._ranged(offset, len(out))) is None:
+            super().read_into(out, offset)
+        else:
+            np.asarray(out)[:] = np.frombuffer(data, np.uint8)
+
+    def _ranged(self, offset: int, size: int) -> Buffer | None:
+        self._check_range(offset, size)
+        if not self.prefers_ranges([size]):
+            return None
+        return read_ranges([FileRange(self, offset, size)], may_read_on=True)[0]
+
+    def fetch_ranges(self, plan: list[FileReads], buffer: NDArray[np.uint8]) -> list[FileReads]:
+        ranges, targets, rest = [], [], {}
+        for reads in plan:
+            holder, start = reads.file.place
+            if isinstance(holder, RemoteFile) and holder.prefers_ranges(sizes := reads.sizes.tolist()):
+                offsets = (reads.offsets + start).tolist()
+                ranges += [FileRange(holder, *span) for span in zip(offsets, sizes, strict=True)]
+                targets += [(reads, at) for at in reads.starts.tolist()]
+            else:
+                rest[id(reads)] = reads
+        for (reads, at), data in zip(targets, read_ranges(ranges), strict=True):
+            if data is None:
+                rest[id(reads)] = reads
+            else:
+                buffer.data[at : at + len(data)] = data
+        holders = (reads.file.place[0] for reads in rest.values())
+        copies = dict.fromkeys(holder.download if isinstance(holder, RemoteFile) else holder for holder in holders)
+        absent = [copy for copy in copies if isinstance(copy, CachedFile) and not self._is_at_hand(copy)]
+        in_parallel(lambda copy: copy.read(0, 0), absent, "Fetching shards")
+        return list(rest.values())
+
+    def allows_ranges(self) -> bool:
+        """Without a version, ranges could not be known to come from the file as it was opened."""
+        if not self.status.size or self.status.version is None:
+            return False
+        if self.server.gives_ranges is None:
+            answer = self.server.read(ByteRange(self.address, self.status.size - 1, 1))
+            is_same = answer is not None and (self._is_same_version(answer) or self._check_version(answer.version))
+            self.server.gives_ranges = is_same
+        return self.server.gives_ranges
+
+    def prefers_ranges(self, sizes: Sequence[int]) -> bool:
+        if self.status.size is None or self._is_at_hand(self.download):
+            return False
+        if self.bound is None:
+            count_together([self])
+        self._ranged_bytes += sum(max(size, REQUEST_BYTES) for size in sizes)
+        if not self.exceeds_bound:
+            # A copy that has had to go shows that the cache is short of room, so the next must be worth more.
+            share = 1 if self.download.copy else RANGED_SHARE * launched_local_ranks()
+            if self.size <= SMALL_FILE_BYTES or self._ranged_bytes * share >= self.size:
+                self._ranged_bytes = 0 if self.download.copy else self._ranged_bytes
+                return False
+        return self.allows_ranges()
+
+    def _is_at_hand(self, copy: CachedFile) -> bool:
+        return copy in self.recent.copies or copy.is_built()
+
+    def _is_same_version(self, answer: RangeAnswer) -> bool:
+        if answer.file_size not in (None, self.status.size):
+            raise self.changed()
+        return self.server.is_pinned or (answer.version is not None and answer.version == self.status.version)
+
+    def _check_version(self, answered: str | None) -> bool:
+        """After an answer that did not name the file's version: raise if it has changed, and tell if it has not."""
+        if self.has_exact_version or answered is None:
+            if self.server.status(self.address).version == self.status.version:
+                return True
+            if self.has_exact_version:
+                raise self.changed()
+        elif all(self.server.status(self.address).version == answered for _ in range(VERSION_POLLS)):
+            raise self.changed()
+        return False
+
+    def _accept(self, offset: int, data: bytes) -> None:
+        """Check a range of the right version against what is known, and keep what a copy can be checked by."""
+        if self.row_checksums is not None and not self.row_checksums.agree(offset, data):
+            raise RecordError(self._unlike_export())
+        if not self.has_exact_version:
+            if len(self._checksums) < MOST_CHECKSUMS:
+                self._note((offset, len(data)), checksum([data]))
+            else:
+                self._has_unchecked_ranges = True
+
+    def _check_rows(self, descriptor: int) -> Arrays:
+        assert self.row_checksums is not None
+        starts, ends, recorded = self.row_checksums
+        if not np.array_equal(RowChecksums.of_file(descriptor, starts, ends).values, recorded):
+            raise Error(self._unlike_export())
+        return {}
+
+    def _unlike_export(self) -> str:
+        return (
+            f"{self.name} is damaged, or was changed after it was exported. Upload it again or, to read it as it is, "
+            "delete the _batchline.index beside it."
+        )
 
     def sighting(self) -> Sighting:
         """For a pickle to carry."""
@@ -133,17 +274,17 @@ class RemoteFile(File):
     def check_copy(self, descriptor: int, *, is_new: bool) -> None:
         """Raise if a copy differs from what was read before, also by the processes that built cached indexes."""
 
-        def checksum(offset: int, size: int) -> int:
-            return _checksum(lambda count, start: os.pread(descriptor, count, start), offset, size)
+        def of_copy(offset: int, size: int) -> int:
+            return checksum(chunks_of(descriptor, offset, size))
 
         whole = 0, os.fstat(descriptor).st_size
-        if any(checksum(*span) != known for span, known in list(self._checksums.items()) if is_new or span != whole):
+        if any(of_copy(*span) != known for span, known in list(self._checksums.items()) if is_new or span != whole):
             raise self.changed()
-        fresh = checksum(*whole) if is_new else None
+        fresh = of_copy(*whole) if is_new else None
         kept = cache.arrays(
             "remote-checksum",
             self.identity,
-            lambda: {"whole": np.array(checksum(*whole) if fresh is None else fresh)},
+            lambda: {"whole": np.array(of_copy(*whole) if fresh is None else fresh)},
             source=self.name,
         )
         if fresh not in (None, known := int(kept["whole"])):
@@ -156,22 +297,79 @@ class RemoteFile(File):
             raise self.changed()
 
 
-def _checksum(read: Callable[[int, int], bytes], offset: int, size: int) -> int:
-    from isal.isal_zlib import crc32
+def count_together(files: Iterable[File], *, with_others: bool = False) -> None:
+    """Note that these files are read as one dataset, which decides whether they are worth keeping in the cache.
 
-    checksum = 0
-    for start in range(offset, offset + size, CHUNK_BYTES):
-        checksum = crc32(read(min(CHUNK_BYTES, offset + size - start), start), checksum)
-    return checksum
+    `with_others` says that they may be only some of its files, so that none is found to fit that did not before.
+    """
+    if remote := {outer for file in files if isinstance(outer := file.outermost, RemoteFile)}:
+        bound = size_limit.limit()
+        exceeds_bound = sum(file.status.size or 0 for file in remote) > bound
+        for file in remote:
+            if exceeds_bound or not (with_others and file.exceeds_bound):
+                file.bound, file.exceeds_bound = bound, exceeds_bound
+                file.counts_copies = exceeds_bound and len(remote) > 1
+
+
+def read_ranges(ranges: Sequence[FileRange], *, may_read_on: bool = False) -> list[Buffer | None]:
+    """The bytes of each range, all asked for at once. None where the server turns out not to give it.
+
+    With `may_read_on`, a lone range that follows an earlier one is taken for a part of a longer read.
+    """
+    if may_read_on and len(ranges) == 1:
+        return [_read_on(*ranges[0])]
+    found: dict[FileRange, Buffer | None] = {each: b"" for each in ranges if not each.size}
+    by_server: dict[Server, list[FileRange]] = {}
+    for each in dict.fromkeys(ranges):
+        if each.size:
+            by_server.setdefault(each.file.server, []).append(each)
+    for server, own in by_server.items():
+        answers = server.read_many([ByteRange(file.address, offset, size) for file, offset, size in own])
+        found.update(zip(own, _accepted(own, answers), strict=True))
+    return [found[each] for each in ranges]
+
+
+def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Iterator[bytes | None]:
+    pairs = list(zip(ranges, answers, strict=True))
+    doubts = {file: answer.version for (file, *_), answer in pairs if answer and not file._is_same_version(answer)}
+    verdicts = in_parallel(lambda file: file._check_version(doubts[file]), list(doubts), threads=REQUEST_THREADS)
+    unsure = {file for file, is_same in zip(doubts, verdicts, strict=True) if not is_same}
+    for (file, offset, _), answer in pairs:
+        if answer is not None and file not in unsure:
+            file._accept(offset, answer.data)
+            yield answer.data
+            continue
+        file.server.gives_ranges = False
+        if file.exceeds_bound:  # a shuffle that has counted on ranges would now fetch each file over and over
+            raise Error(
+                f"The server of {file.name} gives byte ranges only at times, or from replicas with ETags of their own, "
+                "and the data is larger than the cache's bound. Read it a few files at a time, with "
+                f"bl.Loader(..., order=bl.Blocks(2)), or raise {size_limit.LIMIT_VARIABLE}."
+            )
+        yield None
+
+
+def _read_on(file: RemoteFile, offset: int, size: int) -> Buffer | None:
+    """One range. While reads follow each other, each request is for twice as much as the last."""
+    known: Buffer = b""
+    ahead = 0
+    for address, start, block in list(file.recent.blocks):
+        if address == file.address and start <= offset <= start + len(block):
+            known, ahead = memoryview(block)[offset - start :][:size], min(2 * len(block), READ_AHEAD_BYTES)
+            if len(known) == size:
+                return known
+    offset, size = offset + len(known), size - len(known)
+    if (block_read := read_ranges([FileRange(file, offset, min(max(size, ahead), file.size - offset))])[0]) is None:
+        return None
+    if size <= READ_AHEAD_BYTES:
+        file.recent.blocks.append((file.address, offset, block_read))
+    return bytes(known) + block_read[:size] if known else block_read[:size]
 
 
 class _Download(CachedFile):
     def __init__(self, file: RemoteFile) -> None:
         super().__init__(file, "download")
         self.file = file
-
-    def is_there(self) -> bool:
-        return self.copy is not None and Path(self.copy[0]).exists()
 
     def build(self, path: Path) -> None:
         file, status = self.file, self.file.status
@@ -180,151 +378,8 @@ class _Download(CachedFile):
             version = file.server.fetch(file.address, path, status.size, advance)
         if status.size not in (None, path.stat().st_size):
             raise self.changed()
+        if version not in (None, status.version) and (file.has_exact_version or file._has_unchecked_ranges):
+            raise self.changed()
         if not file.has_exact_version:
             with path.open("rb") as copy:
                 file.check_copy(copy.fileno(), is_new=True)
-        elif version not in (None, status.version):
-            raise self.changed()
-
-
-class RemoteTree(Tree):
-    """The files below a remote folder."""
-
-    def __init__(self, server: Server, root: Address) -> None:
-        self.server, self.root, self.name = server, root, root.name.rstrip("/")
-        self.named: dict[str, Address] = {}  # the files that have a URL of their own, by path
-        self.statuses: dict[str, RemoteStatus | None] = {}  # None where there is no file
-        self.files: dict[str, RemoteFile] = {}
-        self.listings: dict[str, list[str]] = {}
-        self.listed: set[str] = set()
-        self._names: dict[str, list[str]] = {}  # by folder
-        self._answers_for_missing: dict[tuple[str, bool], int | None] = {}  # by folder, and for hidden names
-
-    def walk(self, folder: str = "") -> Iterator[Run]:
-        paths = self.listing(folder)
-        visible = self.visible(paths)
-        self.hidden += len(paths) - len(visible)
-        return runs_of(visible)
-
-    def visible(self, paths: list[str]) -> list[str]:
-        """A listing less its hidden files and contact sheets."""
-        sheets = {
-            run.folder + name
-            for run in runs_of([path for path in paths if "/." in f"/{path}"])
-            for name, size in marked_sheets(run.names)
-            if (file := self.file(run.folder + name)) and file.size == size
-        }
-        return [path for path in paths if path not in sheets and not any(map(is_hidden, path.split("/")))]
-
-    def listing(self, folder: str) -> list[str]:
-        """The paths of all files below a folder, hidden ones too, in order."""
-        if folder not in self.listings:
-            found = {folder + path: status for path, status in self.server.files_below(self.address(folder))}
-            self.statuses.update({path: status for path, status in found.items() if status})
-            self.listings[folder] = sorted(found)
-            self.listed.update(found)
-        return self.listings[folder]
-
-    def address(self, path: str) -> Address:
-        """Where a file or folder of this tree is."""
-        if path in self.named:
-            return self.named[path]
-        whole = posixpath.normpath(posixpath.join("/", self.root.path, path)).lstrip("/")
-        return self.root.at(f"{whole}/" if whole and path[-1:] in ("", "/") else whole)
-
-    def file(self, path: str) -> File | None:
-        if path not in self.files and (file := self.new_file(path)):
-            return self.files.setdefault(path, file)
-        return self.files.get(path)
-
-    def new_file(self, path: str) -> RemoteFile | None:
-        """`file`, for one of so many that they are not worth keeping."""
-        if path not in self.statuses:
-            self.statuses[path] = self.server.status(self.address(path)) if path in self.listed else self._probe(path)
-        if (status := self.statuses[path]) is None:
-            return None
-        return RemoteFile(self.server, self.address(path), status, name=f"{self.name}/{path}", path=path)
-
-    def _probe(self, path: str) -> RemoteStatus | None:
-        """Look for a file that may not be there, such as the labels beside pictures."""
-        if any(path.startswith(folder) and ".." not in path for folder in self.listings):
-            return None
-        for pauses in ((0,), None):  # briefly at first, since a failure may only mean that there is no such file
-            try:
-                status = self.server.status(self.address(path), pauses)
-                return None if status.is_folder or status.is_page else status  # some sites have a page for any path
-            except RequestError as error:
-                if error.code in MISSING_CODES or self._means_missing(path, error.code):
-                    return None
-                failure = error
-            if isinstance(failure, RefusedError):
-                break
-        raise Error(f"{failure} The data is not opened without it, since it may hold labels or class names.")
-
-    def _means_missing(self, path: str, code: int | None) -> bool:
-        """Whether the folder's index lacks the file, or the server gives the same answer for a name that is made up."""
-        name = posixpath.basename(path)
-        folder = path.removesuffix(name)
-        present = [known for known in list(self.files) if posixpath.dirname(known) == folder.rstrip("/")]
-        if code in BROKEN_CODES:
-            if folder not in self._names:
-                self._names[folder] = []
-                with suppress(RequestError):
-                    self.server.status(self.address(folder), ())
-                    self._names[folder] = self.server.names_in(self.address(folder))
-            if any(posixpath.basename(known) in self._names[folder] for known in present):
-                return name not in self._names[folder]
-            if any(self._answer(known) for known in present[:1]):  # the server fails for files that it has, too
-                return False
-        elif code not in DENIED_CODES:
-            return False
-        if (key := (folder, name.startswith("."))) not in self._answers_for_missing:
-            self._answers_for_missing[key] = self._answer(f"{folder}{name[:1]}{self.server.visit}{name[1:]}")
-        return self._answers_for_missing[key] == code
-
-    def _answer(self, path: str) -> int | None:
-        """The status code with which a request for the path fails, if it does."""
-        try:
-            self.server.status(self.address(path), ())
-        except RequestError as error:
-            return error.code
-        return None
-
-    def blobs(self, paths: Paths) -> Blobs:
-        return _RemoteBlobs(self, paths)
-
-
-class _RemoteBlobs(Blobs):
-    """Rows that are whole remote files. They are requested each time, several at once, and are not kept."""
-
-    def __init__(self, tree: RemoteTree, paths: Paths) -> None:
-        self.tree, self.paths = tree, paths
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def fetch(self, rows: Rows, most: int | None = None) -> list[Buffer]:
-        with stage("read"):
-            return in_parallel(self._fetch_one, rows.tolist())
-
-    def _fetch_one(self, row: int) -> Buffer:
-        try:
-            return self.tree.server.read_whole(self.tree.address(self.paths[row]))
-        except RefusedError as error:
-            if error.code == 401:  # no row could be read, so none may be skipped
-                raise
-            raise RecordError(str(error)) from None
-
-    def versions(self, rows: Rows) -> Rows:
-        return np.array(in_parallel(self._version, rows.tolist()), np.int64)
-
-    def _version(self, row: int) -> int:
-        file = self.tree.new_file(self.paths[row])
-        return 0 if file is None else seed_of(file.identity)
-
-    def where(self, row: int) -> str:
-        return self.tree.address(self.paths[row]).name
-
-    @cached_property
-    def identity(self) -> str:
-        return digest(self.tree.name, self.paths.data)

@@ -3,22 +3,25 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from batchline.core.errors import require
 from batchline.core.locks import ForkSafeLock
+from batchline.core.threads import waiting_for_server
 from batchline.storage.remote.servers import (
     ACCESS_ADVICE,
     CHUNK_BYTES,
     SILENCE_SECONDS,
+    ByteRange,
+    RangeAnswer,
     RemoteStatus,
     RequestError,
     Server,
     check_size,
     request_error,
-    whole_range,
 )
 from batchline.storage.remote.urls import Address
 
@@ -37,10 +40,13 @@ class _Repo(NamedTuple):
 class HubServer(Server):
     """Reads each repo at the commit that it had when it was first asked for, so no file changes while in use."""
 
+    is_pinned = True
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._commits: dict[_Repo, str] = {}
         self._listings: dict[tuple[_Repo, str], dict[str, RemoteStatus]] = {}
+        self._redirects: dict[Address, tuple[Any, Any]] = {}  # the URL and headers that a request ended with
         self._lock = ForkSafeLock()
 
     def status(self, address: Address, pauses: Sequence[float] | None = None) -> RemoteStatus:
@@ -60,11 +66,25 @@ class HubServer(Server):
             raise self.failure(folder, FileNotFoundError())
         return ((path[len(top) :].lstrip("/"), status) for path, status in found.items() if not status.is_folder)
 
-    def read(self, address: Address, offset: int, size: int) -> bytes | None:
-        def take(response: Any) -> bytes | None:
-            return whole_range(response.read(), size) if response.status_code == 206 else None
+    def read(self, asked: ByteRange) -> RangeAnswer | None:
+        """The Hub limits how often a file is asked for, so later ranges go straight to where it sent the first."""
 
-        return self._get(address, take, Range=f"bytes={offset}-{offset + size - 1}")
+        def take(response: Any) -> RangeAnswer | None:
+            if response.status_code != 206:
+                return None
+            self._redirects[asked.address] = response.url, dict(response.request.headers)
+            return RangeAnswer.checked(asked, response.read(), response.headers.get("Content-Range"), None)
+
+        if known := self._redirects.get(asked.address):
+            session, headers = require("huggingface_hub", "hf").get_session(), known[1] | {"range": asked.header}
+            with (
+                suppress(Exception),  # its signature may have expired
+                waiting_for_server(),
+                session.stream("GET", known[0], headers=headers, timeout=SILENCE_SECONDS) as got,
+            ):
+                if answer := take(got):
+                    return answer
+        return self._get(asked.address, take, Range=asked.header)
 
     def read_whole(self, address: Address) -> bytes:
         return self._get(address, lambda response: bytes(response.read()))

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from batchline.core.errors import Error, require
 from batchline.core.progress import notice
-from batchline.core.threads import waiting_for_server
+from batchline.core.threads import in_parallel, waiting_for_server
 from batchline.storage.remote.urls import Address, without_credentials
 
 T = TypeVar("T")
@@ -19,6 +20,8 @@ PAUSES = (0.2, 1.0, 4.0)  # in seconds, before each further attempt
 SILENCE_SECONDS = 60
 RATE_LIMIT_SECONDS = 900  # the most that one request waits, in all, where a server asks it to
 CHUNK_BYTES = 1 << 20
+REQUEST_THREADS = 32
+REQUESTS_AT_ONCE = 64  # of one batch, where they need no threads
 EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "gcs": ("gcsfs", "gs"), "hf": ("huggingface_hub", "hf")}
 # What stores call the thing that changes with a file's content, best first.
 VERSION_KEYS = ("ETag", "etag", "generation", "xet_hash", "mtime", "created")
@@ -63,6 +66,40 @@ class RemoteStatus(NamedTuple):
         return cls(info.get("size"), version, info.get("type") == "directory")
 
 
+class ByteRange(NamedTuple):
+    """Some bytes of a remote file."""
+
+    address: Address
+    offset: int
+    size: int
+
+    @property
+    def header(self) -> str:
+        return f"bytes={self.offset}-{self.offset + self.size - 1}"
+
+
+class RangeAnswer(NamedTuple):
+    """The bytes of a range, and what the answer tells of the file that they are from."""
+
+    data: bytes
+    file_size: int | None = None
+    version: str | None = None
+    is_partial: bool = True  # or else they are the start of an answer with the whole file
+
+    @classmethod
+    def checked(cls, asked: ByteRange, data: bytes, content_range: str | None, version: str | None) -> "RangeAnswer":
+        """Raises, so that the request is tried again, unless this is the very range that was asked for."""
+        file_size = None
+        if content_range is not None:
+            match = re.fullmatch(r"bytes[ =](\d+)-(\d+)/(?:(\d+)|\*)", content_range.strip())
+            if not match or int(match[1]) != asked.offset:
+                raise ConnectionError(f"the range {content_range!r:.60} arrived in place of {asked.header}")
+            file_size = int(match[3]) if match[3] else None
+        if file_size is None or file_size >= asked.offset + asked.size:  # a file that has shrunk is the caller's matter
+            check_size(len(data), asked.size)
+        return cls(data, file_size, version)
+
+
 class Server:
     """An object store, or any other file system that fsspec knows, for the life of one opened dataset.
 
@@ -70,20 +107,29 @@ class Server:
     """
 
     has_exact_versions = True  # so another version means other content
+    is_pinned = False  # whether what is asked for names its version
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = options
         self.visit = os.urandom(16).hex()  # stands in for the version of files that have none
+        self.gives_ranges: bool | None = None  # of a version that can be told; None until one is asked for
 
     def status(self, address: Address, pauses: Sequence[float] | None = None) -> RemoteStatus:
         """Raises RefusedError if there is no such file or folder."""
         return RemoteStatus.of(self.attempt(address, lambda fs: fs.info(address.url, refresh=True), pauses))
 
-    def read(self, address: Address, offset: int, size: int) -> bytes | None:
-        """A range of a file, or None if the server gives only whole files."""
-        return self.attempt(
-            address, lambda fs: whole_range(fs.cat_file(address.url, start=offset, end=offset + size), size)
-        )
+    def read(self, asked: ByteRange) -> RangeAnswer | None:
+        """None if the server gives only whole files."""
+
+        def request(fs: Any) -> RangeAnswer:
+            data = fs.cat_file(asked.address.url, start=asked.offset, end=asked.offset + asked.size)
+            return RangeAnswer.checked(asked, data, None, None)
+
+        return self.attempt(asked.address, request)
+
+    def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
+        """`read` for each, many at once."""
+        return in_parallel(self.read, ranges, threads=REQUEST_THREADS)
 
     def read_whole(self, address: Address) -> bytes:
         """All of a small file."""
@@ -177,6 +223,41 @@ class Server:
         return request_error(message, code)
 
 
+class AsyncServer(Server):
+    """A server whose client runs on fsspec's event loop, so that a batch's requests need no threads."""
+
+    async def request_range(self, fs: Any, asked: ByteRange) -> RangeAnswer | None:
+        """Ask once."""
+        raise NotImplementedError
+
+    def read(self, asked: ByteRange) -> RangeAnswer | None:
+        from fsspec.asyn import sync
+
+        return self.attempt(asked.address, lambda fs: sync(fs.loop, self.request_range, fs, asked))
+
+    def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
+        import asyncio
+
+        from fsspec.asyn import sync
+
+        answers: dict[ByteRange, RangeAnswer | None] = {}
+        waiting = iter(ranges)
+
+        async def work(fs: Any) -> None:
+            with suppress(Exception):  # the range is asked for again below, where failures are judged
+                for asked in waiting:
+                    answers[asked] = await self.request_range(fs, asked)
+
+        async def work_together(fs: Any) -> None:
+            await asyncio.gather(*(work(fs) for _ in range(min(len(ranges), REQUESTS_AT_ONCE))))
+
+        if len(ranges) > 1:
+            self.attempt(ranges[0].address, lambda fs: sync(fs.loop, work_together, fs))
+        missing = [asked for asked in ranges if asked not in answers]
+        answers.update(zip(missing, super().read_many(missing), strict=True))
+        return [answers[asked] for asked in ranges]
+
+
 def request_error(message: str, code: int | None) -> RequestError:
     """Build the error of the class that goes with an HTTP status."""
     error = (RefusedError if code in MISSING_CODES + DENIED_CODES else RequestError)(message)
@@ -188,12 +269,6 @@ def check_size(arrived: int, size: int | None) -> None:
     """Raise, so that the request is tried again, if a transfer was cut."""
     if size not in (None, arrived):
         raise ConnectionError(f"{arrived:,} bytes arrived in place of {size:,}")
-
-
-def whole_range(data: bytes, size: int) -> bytes:
-    """The data of a ranged request, once its size is checked."""
-    check_size(len(data), size)
-    return data
 
 
 def _status_code(error: BaseException) -> int | None:

@@ -3,15 +3,72 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from batchline.core.cache_folder import GONE, cache_folder, file_lock
+from batchline.core.locks import ForkSafeLock
+from batchline.core.scope import current, shared
 from batchline.storage import cache
-from batchline.storage.files import parse_size
+from batchline.storage.files import File, parse_size
 
 LIMIT_VARIABLE = "BATCHLINE_REMOTE_LIMIT"
+KEPT_BATCHES = 8
+FEWEST_KEPT, MOST_KEPT = 4, 256  # files
+
+
+class _KeptCopy(NamedTuple):
+    descriptor: int
+    size: int
+    batch: int
+
+
+class OpenCopies:
+    """Keeps open the copies that the latest batches have read, so that they outlast their deletion from the cache.
+
+    Batches overlap, so the files of the next ones push out those of the present ones before these are done with.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[File, _KeptCopy] = {}  # the one used longest ago first
+        self._batches, self._lock = 0, ForkSafeLock()
+
+    def __del__(self) -> None:
+        for kept in self._kept.values():
+            os.close(kept.descriptor)
+
+    def __contains__(self, copy: File) -> bool:
+        return copy in self._kept
+
+    def open(self, copy: File, open: Callable[[], int], most_bytes: int) -> int:
+        """A new descriptor of a copy: of the one that is kept, or else from `open`."""
+        if current.results is not None:
+            shared(self, self._count_batch)
+        with self._lock:
+            kept = self._kept.get(copy)
+            descriptor = None if kept is None else os.dup(kept.descriptor)
+        descriptor = open() if descriptor is None else descriptor
+        if self._batches:
+            with self._lock:
+                kept = self._kept.pop(copy, None) or _KeptCopy(os.dup(descriptor), os.fstat(descriptor).st_size, 0)
+                self._kept[copy] = kept._replace(batch=self._batches)
+                self._let_go(most_bytes)
+        return descriptor
+
+    def _count_batch(self) -> None:
+        self._batches += 1
+
+    def _let_go(self, most_bytes: int) -> None:
+        total = sum(kept.size for kept in self._kept.values())
+        for copy, kept in list(self._kept.items()):
+            is_too_much = len(self._kept) > (FEWEST_KEPT if total > most_bytes else MOST_KEPT)
+            if not is_too_much and kept.batch > self._batches - KEPT_BATCHES:
+                break
+            os.close(self._kept.pop(copy).descriptor)
+            total -= kept.size
 
 
 def note_use(location: str) -> None:
@@ -25,6 +82,13 @@ def note_use(location: str) -> None:
             (link := folder / os.path.basename(location)).unlink(missing_ok=True)
             _trim(folder, os.path.getsize(location))
             link.symlink_to(os.path.relpath(location, folder))
+
+
+def limit() -> int:
+    """The most bytes that the fetched files may take."""
+    with suppress(OSError):  # a cache that cannot be used is reported when something must go into it
+        return _limit(cache_folder("fetched"))
+    return sys.maxsize
 
 
 def make_room(needed: int) -> None:
@@ -45,17 +109,28 @@ def _records() -> Iterator[Path]:
             raise
 
 
-def _trim(folder: Path, needed: int) -> None:
+def _held(folder: Path) -> list[tuple[int, int, Path]]:
+    """The time of last use, the size and the link of each file."""
     held = []
     for link in folder.glob("[!.]*"):
         try:
             held.append((link.lstat().st_mtime_ns, link.stat().st_size, link))
         except OSError:
             link.unlink(missing_ok=True)
+    return held
+
+
+def _limit(folder: Path, held: int | None = None) -> int:
+    if text := os.environ.get(LIMIT_VARIABLE):
+        return parse_size(text, LIMIT_VARIABLE)
+    held = sum(size for _, size, _ in _held(folder)) if held is None else held
+    return (held + shutil.disk_usage(folder).free) // 2
+
+
+def _trim(folder: Path, needed: int) -> None:
+    held = _held(folder)
     total = sum(size for _, size, _ in held)
-    text = os.environ.get(LIMIT_VARIABLE)
-    limit = parse_size(text, LIMIT_VARIABLE) if text else (total + shutil.disk_usage(folder).free) // 2
-    excess = total + needed - limit
+    excess = total + needed - _limit(folder, total)
     for _, size, link in sorted(held):
         if excess <= 0:
             break

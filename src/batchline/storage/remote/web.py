@@ -15,19 +15,20 @@ from batchline.core.errors import Error, require
 from batchline.core.threads import in_parallel
 from batchline.storage.remote.servers import (
     CHUNK_BYTES,
+    REQUEST_THREADS,
     SILENCE_SECONDS,
+    AsyncServer,
+    ByteRange,
+    RangeAnswer,
     RemoteStatus,
     RequestError,
-    Server,
     check_size,
-    whole_range,
 )
 from batchline.storage.remote.urls import WEB, Address
 from batchline.storage.trees import is_hidden
 
 T = TypeVar("T")
 
-LISTING_THREADS = 32
 OWN_PAGES = ("index.html", "index.htm")
 _LINK = re.compile(r"""<a\s(?:[^>]*?\s)?href=(["'])(.*?)\1""", re.IGNORECASE)
 
@@ -37,7 +38,7 @@ class _IndexPage(NamedTuple):
     is_dated: bool  # as stored pages are, and most lists that a server makes up are not
 
 
-class WebServer(Server):
+class WebServer(AsyncServer):
     """An HTTP server. fsspec's own requests would log signed URLs and call every failure a missing file."""
 
     has_exact_versions = False  # replicas may each have an ETag and date of their own for one content
@@ -62,17 +63,20 @@ class WebServer(Server):
 
         return self.attempt(address, request, pauses)
 
-    def read(self, address: Address, offset: int, size: int) -> bytes | None:
-        async def take(response: Any) -> bytes | None:
-            if offset and response.status != 206:
+    async def request_range(self, fs: Any, asked: ByteRange) -> RangeAnswer | None:
+        async def take(response: Any) -> RangeAnswer | None:
+            status = _status(response)
+            if response.status == 206:
+                if _is_packed(response):  # a range of the packed bytes
+                    return None
+                data = await response.read()
+                return RangeAnswer.checked(asked, data, response.headers.get("Content-Range"), status.version)
+            if asked.offset:
                 return None
-            data = bytearray()
-            while len(data) < size and (more := await response.content.read(size - len(data))):
-                data += more  # in pieces, since a server that ignores the range sends everything
-            return whole_range(bytes(data), size)
+            data = await response.content.readexactly(min(asked.size, status.size or asked.size))
+            return RangeAnswer(data, status.size, status.version, is_partial=False)
 
-        span = f"bytes={offset}-{offset + size - 1}"
-        return self.attempt(address, lambda fs: _send(fs, "GET", address, take, Range=span))
+        return await _exchange(fs, "GET", asked.address, take, Range=asked.header)
 
     def read_whole(self, address: Address) -> bytes:
         return self.attempt(address, lambda fs: bytes(_send(fs, "GET", address, lambda response: response.read())))
@@ -103,7 +107,7 @@ class WebServer(Server):
         while paths:
             yield from ((path, None) for path in paths if not path.endswith("/"))
             level = [path for path in paths if path.endswith("/")]
-            pages = in_parallel(paths_in, level, "Listing folders", threads=LISTING_THREADS)
+            pages = in_parallel(paths_in, level, "Listing folders", threads=REQUEST_THREADS)
             paths = [path for page in pages for path in page]
 
     def names_in(self, folder: Address) -> list[str]:
@@ -166,22 +170,26 @@ def _name_below(folder_url: str, link: str) -> str:
     return "" if any(mark in link[:-1] for mark in "/?#") or link.endswith(("?", "#")) else link
 
 
-def _send(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]], **headers: str) -> T:
-    """Make one request, and give what `take` makes of a good response."""
+def _send(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]]) -> T:
     from fsspec.asyn import sync
 
-    async def exchange() -> T:
-        options = fs.kwargs | {"headers": fs.kwargs["headers"] | headers}
-        async with (await fs.set_session()).request(method, fs.encode_url(address.url), **options) as response:
-            response.raise_for_status()
-            return await take(response)
-
-    result: T = sync(fs.loop, exchange)
+    result: T = sync(fs.loop, _exchange, fs, method, address, take)
     return result
 
 
+async def _exchange(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]], **headers: str) -> T:
+    """Make one request, and give what `take` makes of a good response."""
+    options = fs.kwargs | {"headers": fs.kwargs["headers"] | headers}
+    async with (await fs.set_session()).request(method, fs.encode_url(address.url), **options) as response:
+        response.raise_for_status()
+        return await take(response)
+
+
+def _is_packed(response: Any) -> bool:
+    return response.headers.get("Content-Encoding", "") not in ("", "identity")
+
+
 def _status(response: Any) -> RemoteStatus:
-    is_packed = response.headers.get("Content-Encoding", "") not in ("", "identity")
     names = ("ETag", "Content-MD5", "Digest", "Last-Modified")
     version = next(filter(None, map(response.headers.get, names)), None)
-    return RemoteStatus(None if is_packed else response.content_length, version)
+    return RemoteStatus(None if _is_packed(response) else response.content_length, version)

@@ -48,8 +48,9 @@ class PackRecords(NamedTuple):
 
 def load_index(source: Source, parse: bool, is_export: bool, kind_of: Callable[[Arrays], str]) -> Arrays:
     """The cached index of the source's packs. `kind_of` tells what the payloads of a new one hold."""
-    listings = {file: source.beside(file, f"{_stem(file)}.idx") for file in source.files}
-    has_properties = source.beside(source.files[0], "property") is not None
+    looks_beside = not (is_export and source.files[0].outermost.is_remote)  # which would take requests for each pack
+    listings = {file: source.beside(file, f"{_stem(file)}.idx") if looks_beside else None for file in source.files}
+    has_properties = looks_beside and source.beside(source.files[0], "property") is not None
 
     def scan(file: File, advance: Advance) -> tuple[PackRecords, NDArray[np.bool_] | None]:
         pack, listing = _scan(file, advance), listings[file]
@@ -62,8 +63,8 @@ def load_index(source: Source, parse: bool, is_export: bool, kind_of: Callable[[
         index, notes = _merged(scans, parse, has_properties)
         return index | {"notes": offsets.pack(notes | {"kind": kind_of(index)})}
 
-    depends_on = parse, has_properties, is_export, [file and file.identity for file in listings.values()]
-    return offsets.load("recordio", source.files, scan, merge, depends_on)
+    options = parse, has_properties, is_export
+    return offsets.load("recordio", source.files, scan, merge, options, beside=list(listings.values()))
 
 
 def _stem(file: File) -> str:

@@ -24,7 +24,7 @@ from batchline.formats.arrays import npy
 from batchline.formats.base import Destination, Source
 from batchline.formats.containers import offsets
 from batchline.formats.containers.webdataset import columns
-from batchline.formats.containers.webdataset.columns import ABSENT, SampleMembers
+from batchline.formats.containers.webdataset.columns import ABSENT, SampleMembers, SampleReader
 from batchline.formats.containers.webdataset.samples import (
     KINDS,
     ShardSamples,
@@ -122,7 +122,8 @@ def _members_of(files: Sequence[File], index: Arrays, names: list[str]) -> tuple
     ends = index["key_ends"].astype(np.int64)
     keys.values = RaggedBytes(index["keys"], ends[:-1], ends[1:])
     ranges = (RangeBlobs(files, numbers, index[f"offsets {at}"], index[f"sizes {at}"]) for at in range(len(names)))
-    return keys, [SampleMembers(blobs, keys, name) for blobs, name in zip(ranges, names, strict=True)]
+    samples = SampleReader() if files[0].outermost.is_remote and len(names) > 1 else None
+    return keys, [SampleMembers(blobs, keys, name, samples) for blobs, name in zip(ranges, names, strict=True)]
 
 
 def _fields(file: File, shards: list[ShardSamples], counts: Rows) -> dict[str, Rows]:

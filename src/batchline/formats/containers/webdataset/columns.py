@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
@@ -17,9 +18,9 @@ from batchline.core.column import Column, DerivedColumn, StoredIn, stored_in
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, Field, Shape
 from batchline.core.hashing import digest
-from batchline.core.ragged import Values
+from batchline.core.ragged import RaggedBytes, Values
 from batchline.core.rows import Keys, Rows, chunks
-from batchline.core.scope import stage
+from batchline.core.scope import current, shared, stage
 from batchline.formats import payloads
 from batchline.formats.arrays import npy
 from batchline.formats.arrays.npy import NpyHeader
@@ -32,15 +33,46 @@ ABSENT = 0  # as an offset: no member's data begins a tar
 LARGEST_UNPACKED_BYTES = 1 << 30
 NPY_HEAD_BYTES = 512
 PART_ROWS = 4096
+REMEMBERED_BATCHES = 8
 
 _INTEGER = re.compile(rb"\s*[-+]?\d{1,19}\s*")
+
+
+class SampleReader:
+    """Reads a remote sample's members in one request: those of all the fields that the latest batches asked for."""
+
+    def __init__(self) -> None:
+        self.asked: deque[set[RangeBlobs]] = deque(maxlen=REMEMBERED_BATCHES)
+
+    def fetch(self, ranges: RangeBlobs, rows: Rows) -> RaggedBytes:
+        """`ranges.fetch(rows)`."""
+        if current.results is None:
+            return ranges.fetch(rows)
+        shared(self, self._begin_batch).add(ranges)
+        together = shared((self, rows.tobytes()), lambda: self._read(rows))
+        return together.pop(ranges) if ranges in together else ranges.fetch(rows)
+
+    def _begin_batch(self) -> set[RangeBlobs]:
+        self.asked.append(asked := set[RangeBlobs]())
+        return asked
+
+    def _read(self, rows: Rows) -> dict[RangeBlobs, RaggedBytes]:
+        fields = list(shared(self, self._begin_batch).union(*list(self.asked)))
+        numbers = np.tile(fields[0].file_numbers[rows], len(fields))
+        offsets = np.concatenate([field.offsets[rows] for field in fields])
+        sizes = np.concatenate([field.sizes[rows] for field in fields])
+        order = np.lexsort((offsets, numbers))
+        found = fields[0].reader.read(numbers[order], offsets[order], sizes[order])
+        places = order.argsort().reshape(len(fields), len(rows))
+        parts = (RaggedBytes(found.data, found.starts[own], found.ends[own]) for own in places)
+        return dict(zip(fields, parts, strict=True))
 
 
 class SampleMembers(Blobs):
     """The member with one extension of each sample, as bytes. `fill` holds a stand-in as a member would."""
 
-    def __init__(self, ranges: RangeBlobs, keys: Column, name: str) -> None:
-        self.ranges, self.keys, self.name = ranges, keys, name
+    def __init__(self, ranges: RangeBlobs, keys: Column, name: str, samples: SampleReader | None = None) -> None:
+        self.ranges, self.keys, self.name, self.samples = ranges, keys, name, samples
         self.fill = Fill(name, None, BYTES, self.where)
         shard_bytes = int(ranges.offsets.max(initial=0))  # about; asking a file its size may unpack it
         self.traits = scan_traits(shard_bytes * len(ranges.files), ranges.files)
@@ -53,7 +85,10 @@ class SampleMembers(Blobs):
         return stored_in(self.ranges)
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
-        blobs: Sequence[Buffer] = self.ranges.fetch(rows, None if self.is_packed else most)
+        most = None if self.is_packed else most
+        blobs: Sequence[Buffer] = (
+            self.samples.fetch(self.ranges, rows) if self.samples and most is None else self.ranges.fetch(rows, most)
+        )
         if self.is_packed:
             blobs = [self._unpacked(row, blob) if blob else blob for row, blob in zip(rows, blobs, strict=True)]
         filled: Sequence[Buffer] = self.fill.apply(blobs, rows, self.ranges.offsets[rows] == ABSENT)

@@ -120,10 +120,10 @@ def _is_unsorted_shard(file: File, first: ShardSamples) -> bool:
 
 def _is_shard(first: ShardSamples, is_all: bool) -> bool:
     """Whether samples repeat a set of fields, or are numbered as only shards' are."""
+    if first.keys and all(map(_NUMBERED.fullmatch, first.keys)):
+        return True
     if len(first.keys) < (1 if is_all else 2):
         return False
-    if all(map(_NUMBERED.fullmatch, first.keys)):
-        return True
     common = np.flatnonzero(np.bincount(first.codes) >= min(2, len(first.keys)))
     extensions = [first.extensions[code] for code in common]
     types = set(map(last_extension, extensions))
