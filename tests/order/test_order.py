@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import batchline as bl
 from batchline.core.memory import RowNumbers
-from batchline.order.orders import Permutation, shuffled
+from batchline.order.permutations import Permutation, shuffled
 
 MODES = ["keep", "pad", "discard", "roll_over"]
 

@@ -1,17 +1,57 @@
 """Grouping very many rows by a value, in a few bytes of memory a row."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.column import Column
+from batchline.core.hashing import digest
 from batchline.core.rows import Rows, chunks, stable_order
 from batchline.core.views import Take
 
 CODED_ROWS = 1 << 20  # at a time
 
 Codes = NDArray[np.unsignedinteger[Any]]
+
+
+class RowGroups:
+    """The rows of each group, such as a class or a file, from each group's size and each row's code.
+
+    Groups that follow each other in the dataset need no codes, and take no memory for their rows.
+    """
+
+    def __init__(self, sizes: Rows, codes: Codes | None = None) -> None:
+        self.sizes, self.starts, self.total = sizes, sizes.cumsum() - sizes, int(sizes.sum())
+        is_sorted = codes is None or all((codes[part] <= codes[1:][part]).all() for part in chunks(len(codes) - 1))
+        self.by_group = None if codes is None or is_sorted else sorted_by_code(codes, sizes)
+        self.codes = None if codes is None or is_sorted else codes.astype(np.min_scalar_type(len(sizes)), copy=False)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def rows(self, groups: Rows, places: Rows) -> Rows:
+        """The row at each place of each group."""
+        index: Rows = self.starts[groups] + places
+        return index if self.by_group is None else self.by_group[index].astype(np.int64)
+
+    def beside(self, row: int, choices: Rows) -> Rows:
+        """For each random number in `choices`, a row of the group that `row` is in."""
+        group = self.starts.searchsorted(row, "right") - 1 if self.codes is None else self.codes[row]
+        return self.rows(np.full(len(choices), group), choices % self.sizes[group])
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self.sizes, self.codes)
+
+
+def sorted_by_code(codes: Codes, counts: Rows) -> NDArray[Any]:
+    """`np.argsort(codes, kind="stable")` in half the memory, given how many there are of each."""
+    order, next_free = np.empty(len(codes), index_dtype(len(codes))), counts.cumsum() - counts
+    for part in chunks(len(codes), max(1 << 16, len(counts))):
+        order[count_off(codes[part], next_free)] = np.arange(part.start, part.stop)
+    return order
 
 
 def value_codes(values: Column | NDArray[Any]) -> tuple[Codes, Rows]:

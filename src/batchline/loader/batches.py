@@ -19,7 +19,7 @@ from batchline.core.views import View, source_rows
 from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import bad_rows
 from batchline.loader.targets import target_for
-from batchline.order.epoch import Epoch, PlannedBatches
+from batchline.order.epoch import Lap, PlannedBatches
 
 MASK = "_mask"
 STAND_IN_TRIES = 100
@@ -83,31 +83,34 @@ class BatchMaker:
         # The most that a row's whole pictures have taken. Until a row has shown that, one is read at a time.
         self.picture_bytes = None if self.holds_pictures else 0
 
-    def tasks(self, epoch: Epoch, block: PlannedBatches, size: Callable[[], int]) -> Iterator[Callable[[], TaskResult]]:
+    def tasks(self, block: PlannedBatches, size: Callable[[], int]) -> Iterator[Callable[[], TaskResult]]:
         """Divide a block into tasks, with as many steps each as `size` says at the time."""
-        (count, batch_size), start = block.rows.shape, 0
-        prepared = self._prepared(block) if count > 1 and self.reads_steps_together else {}
+        count, batch_size, start = len(block.rows), len(block.rows[0]), 0
+        prepared = self._prepared(block) if self._reads_together(block) else {}
         while start < count:
             stop = start + size()
             # Prepared rows come from memory, so the last task is read the long way, which notices a changed file.
             part = slice(start * batch_size, stop * batch_size)
             ready = {name: functools.partial(read, part) for name, read in prepared.items() if stop < count}
-            yield functools.partial(self.make, epoch, block.part(start, stop), ready)
+            yield functools.partial(self.make, block.part(start, stop), ready)
             start = stop
 
-    def make(self, epoch: Epoch, planned: PlannedBatches, ready: ReadyFields | None = None) -> TaskResult:
+    def make(self, planned: PlannedBatches, ready: ReadyFields | None = None) -> TaskResult:
         """Run one task. An exception becomes part of the result."""
         result, start = TaskResult(), perf_counter()
         outer, scope.current.seconds = scope.current.seconds, result.stages
         try:
             with scope.stage("batching"):
-                self._make_all(epoch, planned, ready or {}, result)
+                self._make_all(planned, ready or {}, result)
         except Exception as error:
             result.error = error
         finally:
             scope.current.seconds = outer
         result.seconds = perf_counter() - start
         return result
+
+    def _reads_together(self, planned: PlannedBatches) -> bool:
+        return self.reads_steps_together and isinstance(planned.rows, np.ndarray) and len(planned.rows) > 1
 
     def _prepared(self, block: PlannedBatches) -> dict[str, PreparedRows]:
         rows, keys = block.rows.ravel(), block.keys.ravel()
@@ -119,19 +122,19 @@ class BatchMaker:
         except Error:  # the long way meets it again, at its own step
             return {}
 
-    def _make_all(self, epoch: Epoch, planned: PlannedBatches, ready: ReadyFields, result: TaskResult) -> None:
-        if not ready and not (self.reads_steps_together and len(planned.rows) > 1):
-            return self._make_each(epoch, planned, result)
+    def _make_all(self, planned: PlannedBatches, ready: ReadyFields, result: TaskResult) -> None:
+        if not ready and not self._reads_together(planned):
+            return self._make_each(planned, result)
         try:
             values = self._read(planned.rows.ravel(), planned.keys.ravel(), None, ready)
         except Exception:
-            self._make_each(epoch, planned, result)  # meets the failure at its own step
+            self._make_each(planned, result)  # meets the failure at its own step
             if not result.skipped:  # it did not happen again, but it must not be lost
                 raise
             return None
         return self._finish(values, planned.rows, planned.real, result)
 
-    def _make_each(self, epoch: Epoch, planned: PlannedBatches, result: TaskResult) -> None:
+    def _make_each(self, planned: PlannedBatches, result: TaskResult) -> None:
         for step, (rows, keys, real) in enumerate(zip(*planned[:3], strict=True)):
             width = None if planned.widths is None else int(planned.widths[step])
             try:
@@ -145,13 +148,13 @@ class BatchMaker:
                 rows, keys, real = rows.copy(), keys.copy(), real.copy()
                 result.skipped[len(result.batches)] = [error for slot, error in errors.items() if real[slot]]
                 for slot, error in errors.items():
-                    rows[slot], keys[slot] = self._stand_in(epoch, int(keys[slot]), width, error)
+                    rows[slot], keys[slot] = self._stand_in(planned.lap, int(rows[slot]), int(keys[slot]), width, error)
                     real[slot] = False
                 values = self._read(rows, keys, width, {})
             self._finish(values, rows[None], real[None], result)
 
-    def _stand_in(self, epoch: Epoch, key: int, width: int | None, error: RecordError) -> tuple[int, int]:
-        rows, keys = epoch.stand_ins(key, width, STAND_IN_TRIES)
+    def _stand_in(self, lap: Lap, row: int, key: int, width: int | None, error: RecordError) -> tuple[int, int]:
+        rows, keys = lap.stand_ins(row, key, width, STAND_IN_TRIES)
         for at in range(len(rows)):
             if not bad_rows(self.ds, rows[at : at + 1], keys[at : at + 1]):
                 return rows[at], keys[at]

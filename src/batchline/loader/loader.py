@@ -1,7 +1,6 @@
 """The Loader: epochs of batches, and the place to resume them from."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal, Self, get_args
@@ -9,21 +8,21 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 
 from batchline.core.errors import Error, RecordError, unknown_name, whole_number
-from batchline.core.hashing import digest
 from batchline.core.machine import usable_cores
 from batchline.dataset.dataset import Dataset
 from batchline.loader.batches import BatchMaker, TaskResult
 from batchline.loader.lengths import LengthBuckets
+from batchline.loader.ordering import order_for
 from batchline.loader.ranks import ALONE, IN_WORKER, dataloader_workers, given_shard, shard_of_job
 from batchline.loader.scheduler import Scheduler
 from batchline.loader.seeds import SeedSeries
-from batchline.loader.state import Fingerprints, Position, SavedState, labels_digest
+from batchline.loader.state import Fingerprints, SavedState, labels_digest
 from batchline.loader.transfers import TransferCheck
-from batchline.loader.weights import row_weights
 from batchline.order.buckets import Buckets
 from batchline.order.epoch import Epoch
-from batchline.order.orders import EachRowOnce, Order, Weighted
-from batchline.order.steps import Last, Shard, StepRange, cut_steps, nth_step
+from batchline.order.sampling import Sampling
+from batchline.order.schedule import Position, Schedule
+from batchline.order.steps import Last, Shard
 
 MOST_DEFAULT_THREADS = 16  # beyond this they mostly queue for the GIL
 SKIPPABLE_SHARE, SKIPPABLE_ROWS = 0.01, 10
@@ -35,11 +34,13 @@ class Loader:
     Args:
         batch_size: The rows in a batch, on one rank.
         shuffle: Give each epoch a new order of all rows.
+        order: A `PerClass`, `Repeat`, `Mix` or `Blocks`, in place of the plain shuffle.
+        steps: Make each epoch so many batches, cut from the orders laid end to end.
         seed: Fixes the order and every random draw. If it is left out, the first Loader for some data has seed 0, and
             each later one a new seed, which is the same on every rank and in every run.
         last: "keep" a short last batch, "pad" it (adding `_mask`), "discard" it, or "roll_over" into the next epoch.
         weights: One number a row, or "balanced". An epoch then draws `len(ds)` rows with replacement.
-        buckets: A `Buckets`, to batch rows of similar length.
+        buckets: A `Buckets`, to batch rows of similar length, perhaps as many as fit a budget.
         ragged: "pad" the fields whose rows differ in length, or give all that differ in shape as a "list" of arrays.
         shard: `(rank, world_size)`, True to ask the running job, or False to read every row.
         on_error: "raise", or "skip" to put a masked row in place of a bad one and list it in `skipped`.
@@ -60,7 +61,9 @@ class Loader:
         ds: Dataset,
         batch_size: int,
         *,
-        shuffle: bool = False,
+        shuffle: bool | None = None,
+        order: Sampling | None = None,
+        steps: int | None = None,
         seed: int | None = None,
         last: Last = "keep",
         weights: Any = None,
@@ -83,15 +86,17 @@ class Loader:
             raise unknown_name("mode of ragged,", ragged, ("pad", "list"))
         self.dataset, self.batch_size = ds, whole_number("batch_size", batch_size, 1)
         self.last: Last = last
-        self.buckets = buckets
+        self.buckets, self.order = buckets, order
+        self.steps = None if steps is None else whole_number("steps", steps, 1)
         self.skipped: list[RecordError] = []  # one for each bad row met so far, with its `row` and `field`
         self.batch_rows = np.empty(0, np.int64)  # the row numbers of the latest batch
 
         if seed is not None and not isinstance(seed, int | np.integer):
             raise Error(f"seed must be a whole number, not {seed!r}.")
-        skip, is_weighted = on_error == "skip", weights is not None and len(ds) > 0
-        self._order: Order = Weighted(row_weights(ds, weights)) if is_weighted else EachRowOnce(len(ds), bool(shuffle))
+        skip = on_error == "skip"
+        self._order = order_for(ds, batch_size, order, shuffle=shuffle, weights=weights, is_bucketed=bool(buckets))
         self._bucketing = None if buckets is None else LengthBuckets(ds, buckets, skip=skip)
+        self._schedule = Schedule(self._order, self.batch_size, last, self.steps, self._bucketing)
         self._maker = BatchMaker(
             ds,
             to,
@@ -158,9 +163,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of batches in the whole epoch."""
-        start = min(self._first_place(self._position), self._position.rows)
-        runs = cut_steps(start, self._order.count, self.batch_size, self.shard.world_size, self.last)
-        return sum(run.steps for run in runs)
+        return self._schedule.length(self.seed, self._position, self.shard)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next `for` this epoch. Naming the epoch of a state that was just loaded keeps its place.
@@ -172,7 +175,7 @@ class Loader:
         """
         epoch, position = whole_number("epoch", epoch), self._position
         if epoch != position.epoch or position.is_taken:
-            self._position = self._start_of(epoch)
+            self._position = self._start_of(epoch, position)
         self._position.is_chosen, self._is_abandoned = True, False
 
     def peek(self) -> Any:
@@ -181,12 +184,11 @@ class Loader:
         >>> bl.Loader(bl.Dataset({"x": np.arange(5)}), 3).peek()
         {'x': array([0, 1, 2])}
         """
-        position = self._next_position()
-        epoch = self._epoch_at(position)
-        self._bind_target(epoch.shard)
-        if not (steps := epoch.steps_from(position.rows)):
+        epoch = self._schedule.epoch(self.seed, self._next_position(), shard := self.shard)
+        self._bind_target(shard)
+        if not epoch.count:
             raise Error(f"The epoch has no batch: {len(self.dataset):,} rows in batches of {self.batch_size:,}.")
-        result = self._make_now(epoch, nth_step(steps, 0))
+        result = self._make_now(epoch, 0)
         if result.error is not None:
             raise result.error
         return result.batches[0]
@@ -198,7 +200,9 @@ class Loader:
         >>> [loader.state_dict()["rows"] for batch in loader]
         [2, 4, 0]
         """
-        return SavedState(self._position.epoch, self._position.rows, self.seed, self._fingerprints(self.seed)).as_dict()
+        position, seed = self._position, self.seed
+        step = position.step if self.steps else None
+        return SavedState(position.epoch, position.rows, seed, self._fingerprints(seed), step).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `for` go on from `state`, which may come from another batch size or number of ranks.
@@ -215,10 +219,8 @@ class Loader:
         """
         saved = SavedState.parse(state)
         seed = self.seed if self._is_seed_given else saved.seed
-        self._position = saved.position(
-            self._fingerprints(seed), self._order.count, rolls_over=self.last == "roll_over"
-        )
-        self._seed, self._is_abandoned = seed, False
+        self._schedule.check(position := saved.position(self._fingerprints(seed)))
+        self._position, self._seed, self._is_abandoned = position, seed, False
         if self._seeds is not None:
             self._seeds.resume_after(seed)
 
@@ -237,30 +239,33 @@ class Loader:
         """
         from batchline.integrations.keras import LoaderDataset
 
+        if self._schedule.budget and not self.steps:
+            raise Error(
+                "Keras needs the same number of steps in every epoch, which a budget may not give. Pass steps=."
+            )
         self._bind_target(self.shard)  # here, as Keras asks for batches on threads of its own
         return LoaderDataset(self, self._indexed_epoch, x, y)
 
     def __iter__(self) -> Iterator[Any]:
         before = self._position
-        epoch, position, steps = self._take_epoch()
-        self._bind_target(epoch.shard)
-        following = self._start_of(position.epoch + 1)
-        total, delivered = sum(run.steps for run in steps), 0
-        ends = itertools.chain.from_iterable(range(run.start + run.size, run.end + 1, run.size) for run in steps)
+        epoch, position = self._take_epoch()
+        self._bind_target(self.shard)
+        total, delivered = epoch.count, 0
         if not total:
-            self._position = following
+            self._position = self._start_of(position.epoch + 1, position)
 
         size = self._scheduler.task_size
-        tasks = (task for block in epoch.blocks(steps) for task in self._maker.tasks(epoch, block, size))
+        tasks = (task for block in epoch.blocks() for task in self._maker.tasks(block, size))
         self._open_loops += 1
         try:
             with closing(self._scheduler.run(tasks, total, self.threads)) as results:
                 batches = self._batches_of(self._maker.target.deliver(results, self.names), set())
-                for batch, position.rows in zip(batches, ends, strict=False):
+                for batch, position.rows in zip(batches, epoch.ends(), strict=False):
+                    position.step += 1
                     self._batches += 1
                     delivered += 1
                     if not self._position.is_chosen:  # even if another loop has run in between
-                        self._position = position if delivered < total else following
+                        self._position = position if delivered < total else self._start_of(position.epoch + 1, position)
                         self._is_abandoned = delivered < total or delivered == 1
                     yield batch
             self._is_abandoned = False
@@ -274,10 +279,11 @@ class Loader:
 
     def _indexed_epoch(self) -> Callable[[int], Any]:
         """Use up the next epoch, and give a function that makes any batch of it on the caller's thread."""
-        epoch, position, _ = self._take_epoch()
-        steps, failed = epoch.steps_from(epoch.first_place), set[int | None]()
-        self._position, self._is_abandoned = self._start_of(position.epoch + 1), False
-        return lambda number: next(self._batches_of([self._make_now(epoch, nth_step(steps, number))], failed))
+        _, position = self._take_epoch()
+        epoch = self._schedule.epoch(self.seed, self._start_of(position.epoch, position), self.shard)
+        self._position, self._is_abandoned = self._start_of(position.epoch + 1, position), False
+        failed: set[int | None] = set()
+        return lambda number: next(self._batches_of([self._make_now(epoch, number)], failed))
 
     def _bind_target(self, shard: Shard) -> None:
         """Tell the target about the job, and raise if it needs batches of one shape that the ranks cannot give."""
@@ -285,7 +291,9 @@ class Loader:
         maker.target.bind(world_size)
         if not (maker.target.spans_processes and world_size > 1):
             return
-        if self.last == "keep" and self._order.count % world_size:
+        if self._schedule.budget:
+            raise Error("A Sharding over several processes needs one shape from each. Leave out the buckets' budget.")
+        if self._schedule.last == "keep" and self._order.count % world_size:
             raise Error('A Sharding over several processes needs as many rows from each. Pass last="pad" or "discard".')
         if maker.listed:
             raise Error('A Sharding over several processes needs one array from each. Leave out ragged="list".')
@@ -302,22 +310,10 @@ class Loader:
         epoch = position.epoch + position.is_taken
         if self._open_loops and not position.is_chosen:  # loops that overlap each get an epoch of their own
             epoch = max(epoch, self._first_unused_epoch)
-        return position if epoch == position.epoch else self._start_of(epoch)
+        return position if epoch == position.epoch else self._start_of(epoch, position)
 
-    def _epoch_at(self, position: Position) -> Epoch:
-        return Epoch(
-            self._order,
-            self.seed,
-            position.epoch,
-            self._first_place(position),
-            batch_size=self.batch_size,
-            shard=self.shard,
-            last=self.last,
-            bucketing=self._bucketing,
-        )
-
-    def _take_epoch(self) -> tuple[Epoch, Position, list[StepRange]]:
-        """The next epoch, the place in it, and the steps that are left."""
+    def _take_epoch(self) -> tuple[Epoch, Position]:
+        """What is left of the next epoch, and the place in it."""
         follows_abandoned = self._is_abandoned or (self._seed is None and self._seeds and self._seeds.is_abandoned)
         if follows_abandoned and self._order.is_random and self.shard.world_size > 1:
             raise Error(
@@ -330,16 +326,14 @@ class Loader:
         if self._seeds is not None and self._seed is None:
             self._seed = self._seeds.take()
         start = self._next_position()
-        epoch = self._epoch_at(start)
-        steps = epoch.steps_from(start.rows)  # an epoch that cannot be dealt out must raise before it counts as taken
+        epoch = self._schedule.epoch(self.seed, start, self.shard)  # which must raise before it counts as taken
         self._transfers.check(epoch)
-        self._position, self._is_abandoned = Position(start.epoch, start.rows, is_taken=True), True
+        self._position, self._is_abandoned = Position(start.epoch, start.rows, start.step, is_taken=True), True
         self._first_unused_epoch = max(start.epoch + 1, 0 if start.is_chosen else self._first_unused_epoch)
-        return epoch, self._position, steps
+        return epoch, self._position
 
-    def _make_now(self, epoch: Epoch, step: StepRange) -> TaskResult:
-        results = (self._maker.make(epoch, planned) for planned in epoch.blocks([step]))
-        return next(self._maker.target.deliver(results, self.names))
+    def _make_now(self, epoch: Epoch, number: int) -> TaskResult:
+        return next(self._maker.target.deliver(iter([self._maker.make(epoch.step(number))]), self.names))
 
     def _batches_of(self, results: Iterable[TaskResult], failed: set[int | None]) -> Iterator[Any]:
         """Hand over each task's batches and then its error. `failed` gathers the rows skipped in this epoch."""
@@ -362,27 +356,16 @@ class Loader:
                 f"many to skip. `batchline check` lists them all. The latest: {errors[-1]}"
             )
 
-    def _start_of(self, epoch: int) -> Position:
-        """Batches that roll over stay in step with the present place, which may come from another batch size."""
-        now = self._position
-        return Position(epoch, self._first_place(Position(epoch, now.rows + (now.epoch - epoch) * self._order.count)))
-
-    def _first_place(self, position: Position) -> int:
-        """Where the position's epoch begins: below 0 if it opens with rows that rolled over."""
-        if self.last != "roll_over":
-            return 0
-        carried = -position.rows % (self.batch_size * self.shard.world_size)
-        return max(-carried, -position.epoch * self._order.count)
+    def _start_of(self, epoch: int, now: Position) -> Position:
+        return self._schedule.start_of(epoch, now, self.seed, self.shard) if self._schedule.runs_on else Position(epoch)
 
     @functools.cached_property
-    def _data_digests(self) -> tuple[str, str, str | None]:
-        buckets = None if self._bucketing is None else self._bucketing.fingerprint()
-        return self.dataset.fingerprint(), labels_digest(self.dataset), buckets
+    def _data_digests(self) -> tuple[str, str]:
+        return self.dataset.fingerprint(), labels_digest(self.dataset)
 
     def _fingerprints(self, seed: int) -> Fingerprints:
-        data, labels, buckets = self._data_digests
-        bucketing = buckets and (buckets, self.batch_size * self.shard.world_size, self.last)
-        return Fingerprints(data, digest(self._order.fingerprint(seed), self.last == "roll_over", bucketing), labels)
+        data, labels = self._data_digests
+        return Fingerprints(data, self._schedule.fingerprint(seed, self.shard if self.buckets else ALONE), labels)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open_loops": 0}

@@ -1,7 +1,6 @@
 """A Loader's place, and its saved form, which every later release must load."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +12,9 @@ from batchline.core.recovery import read_around_errors
 from batchline.core.rows import fixed_keys
 from batchline.core.views import View
 from batchline.dataset.dataset import Dataset
+from batchline.order.schedule import Position
 
 VERSION = 2
-
-
-@dataclass
-class Position:
-    """A place in the sequence of epochs."""
-
-    epoch: int
-    rows: int = 0  # delivered in this epoch by all ranks; below 0 while rows that rolled over are still to come
-    is_taken: bool = False  # a `for` has begun here, so the next one is the next epoch
-    is_chosen: bool = False  # by `set_epoch` or `load_state_dict`, which a loop that is still running must not undo
 
 
 class Fingerprints(NamedTuple):
@@ -42,6 +32,7 @@ class SavedState(NamedTuple):
     rows: int
     seed: int
     fingerprints: Fingerprints
+    step: int | None = None  # only where an epoch is a number of steps
 
     @classmethod
     def parse(cls, state: Mapping[str, Any]) -> "SavedState":
@@ -51,8 +42,8 @@ class SavedState(NamedTuple):
             case {"version": 1}:  # holds no seed, and 0 was the default
                 return cls.parse({**state, "version": 2, "seed": 0})
             case {"version": 2, "epoch": int(epoch), "rows": int(rows), "seed": int(seed), "fingerprint": str(text)}:
-                if epoch >= 0 and text.count("-") in (1, 2):
-                    return cls(epoch, rows, seed, Fingerprints(*text.split("-")))
+                if epoch >= 0 and text.count("-") in (1, 2) and isinstance(step := state.get("step"), int | None):
+                    return cls(epoch, rows, seed, Fingerprints(*text.split("-")), step)
         raise Error(f"This is not a state from Loader.state_dict(): {state!r:.200}")
 
     def as_dict(self) -> dict[str, Any]:
@@ -63,10 +54,10 @@ class SavedState(NamedTuple):
             "rows": self.rows,
             "seed": self.seed,
             "fingerprint": fingerprint,
-        }
+        } | ({} if self.step is None else {"step": self.step})
 
-    def position(self, now: Fingerprints, count: int, *, rolls_over: bool) -> Position:
-        """The place to go on from, in epochs of `count` rows. Raises unless the state fits a Loader that has `now`."""
+    def position(self, now: Fingerprints) -> Position:
+        """The place to go on from. Raises unless the state fits a Loader that has `now`."""
         saved = self.fingerprints
         if saved.data != now.data or (saved.labels and now.labels and saved.labels != now.labels):
             raise Error(
@@ -75,13 +66,12 @@ class SavedState(NamedTuple):
             )
         if saved.order != now.order:
             raise Error(
-                "This loader state was saved with another seed or ordering. seed, shuffle, weights, buckets and the "
-                'use of last="roll_over" must be as they were and, with buckets, so must last, the global batch size '
-                "and the ops that set the lengths."
+                "This loader state was saved with another seed or ordering. seed, shuffle, order, steps, weights, "
+                'buckets and the use of last="roll_over" must be as they were. With buckets, so must last, the global '
+                "batch size (with a budget, batch_size) and the ops that set the lengths. With PerClass, so must a "
+                "batch_size that takes over a third of the classes. Or start an epoch afresh with set_epoch."
             )
-        if not (-self.epoch * count if rolls_over else 0) <= self.rows <= count:
-            raise Error(f"This loader state is damaged: it is at row {self.rows:,} of {count:,}.")
-        return Position(self.epoch, self.rows, is_chosen=True)
+        return Position(self.epoch, self.rows, self.step or 0, is_chosen=True)
 
 
 def labels_digest(ds: Dataset) -> str:

@@ -50,13 +50,13 @@ class TransferCheck:
         return {column: home for column, home in homes.items() if home.files[0].outermost.is_remote}
 
     def _files_by_batch(self, epoch: Epoch) -> Iterator[set[File]]:
-        for planned in epoch.blocks(epoch.steps_from(epoch.first_place)):
-            count, size = planned.rows.shape
-            batches: list[set[File]] = [set() for _ in range(count)]
+        for planned in epoch.blocks():
+            batches: list[set[File]] = [set() for _ in planned.rows]
+            numbers = np.arange(len(batches)).repeat(list(map(len, planned.rows)))
             for column in self.ds.columns.values():
-                for part in stored_rows(column, planned.rows.ravel(), planned.keys.ravel()):
+                for part in stored_rows(column, np.concatenate(planned.rows), np.concatenate(planned.keys)):
                     if home := self._remote_homes.get(part.column):
-                        pairs = np.asarray(part.slots) // size * len(home.files) + home.numbers(part.rows)
+                        pairs = numbers[part.slots] * len(home.files) + home.numbers(part.rows)
                         for pair in np.unique(pairs).tolist():
                             batches[pair // len(home.files)].add(home.files[pair % len(home.files)].outermost)
             yield from batches

@@ -27,16 +27,21 @@ def row_weights(ds: Dataset, weights: Any) -> NDArray[np.float64]:
     return scaled
 
 
-def _balanced(ds: Dataset) -> NDArray[np.float64]:
+def label_name(ds: Dataset, needed_by: str, remedy: str) -> str:
+    """The field that tells each row's class."""
     names = [
         name for name, field in ds.fields.items() if not field.shape and (field.kind == "class" or name == "label")
     ]
     if "label" not in names and len(names) != 1:
         raise Error(
-            f'weights="balanced" needs one class field, or one named "label", and there are {listed(names) or "none"}. '
-            "After OneHot, pass one number a row."
+            f'{needed_by} needs one class field, or one named "label", and there are {listed(names) or "none"}. '
+            + remedy
         )
-    codes, counts = value_codes(ds["label" if "label" in names else names[0]])
+    return "label" if "label" in names else names[0]
+
+
+def _balanced(ds: Dataset) -> NDArray[np.float64]:
+    codes, counts = value_codes(ds[label_name(ds, 'weights="balanced"', "After OneHot, pass one number a row.")])
     weights = np.empty(len(ds))
     for part in chunks(len(ds)):
         weights[part] = 1 / counts[codes[part]]

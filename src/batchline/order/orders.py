@@ -1,44 +1,42 @@
 """Orders: which row stands at each position of an epoch. Any position is computed directly, so resuming is a seek."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.hashing import digest, noise, row_seeds, seed_of, to_unit
+from batchline.core.hashing import digest, row_seeds, seed_of, to_unit
 from batchline.core.rows import Rows, fixed_keys
-
-SORTED_ROWS = 4096  # up to here the grid is too small to mix well, and a sort is cheap
-ROUNDS = 3
+from batchline.order.permutations import shuffled
 
 
-class Order(Protocol):
+class Order(ABC):
     """The sequence of rows in every epoch."""
 
-    @property
-    def count(self) -> int:
-        """How many positions an epoch has."""
+    count: int  # how many positions an epoch has
+    is_random = True  # whether the seed and the epoch change it
+    needs_full_batches = False  # whether rows that fill no step are left out
+    unit = 1  # a batch begins at a multiple of this
 
-    @property
-    def is_random(self) -> bool:
-        """Whether the seed and the epoch change it."""
-
+    @abstractmethod
     def at(self, seed: int, epoch: int, positions: Rows) -> Rows:
         """The rows at these positions of an epoch."""
 
+    @abstractmethod
     def fingerprint(self, seed: int) -> str:
         """A digest that differs between orders. Saved loader states hold it."""
 
+    def alike(self, row: int, choices: Rows) -> Rows:
+        """For each random number in `choices`, a row that suits the place of `row`. Empty, if any row does."""
+        return choices[:0]
 
-@dataclass(frozen=True)
-class EachRowOnce:
+
+class EachRowOnce(Order):
     """Every row once an epoch: shuffled if `is_random`, and else as stored."""
 
-    count: int
-    is_random: bool
+    def __init__(self, count: int, is_random: bool) -> None:
+        self.count, self.is_random = count, is_random
 
     def at(self, seed: int, epoch: int, positions: Rows) -> Rows:
         return shuffled(self.count, epoch_seed(seed, epoch))(positions) if self.is_random else positions
@@ -47,10 +45,8 @@ class EachRowOnce:
         return digest(seed, self.is_random)
 
 
-class Weighted:
+class Weighted(Order):
     """Rows drawn with replacement, in proportion to `weights`. The array is taken over, to hold their running sum."""
-
-    is_random = True
 
     def __init__(self, weights: NDArray[np.float64]) -> None:
         self.count, self.sums = len(weights), weights.cumsum(out=weights)
@@ -67,45 +63,22 @@ class Weighted:
         return self._fingerprints[seed]
 
 
+class Repeated(Order):
+    """Each row of another order `times` times over. One epoch of that order is spread over `times` of this."""
+
+    def __init__(self, chosen: Order, times: int) -> None:
+        self.chosen, self.times = chosen, times
+        self.count = -(-chosen.count // times) * times
+
+    def at(self, seed: int, epoch: int, positions: Rows) -> Rows:
+        lap, turn = divmod(epoch, self.times)
+        return self.chosen.at(seed, lap, (positions + turn * self.count) // self.times % self.chosen.count)
+
+    def fingerprint(self, seed: int) -> str:
+        return digest("Repeat", self.times, self.chosen.fingerprint(seed))
+
+
 @functools.lru_cache(maxsize=8)
 def epoch_seed(seed: int, epoch: int) -> int:
     """The seed of one epoch's shuffle and random keys."""
     return seed_of("epoch", seed, epoch)
-
-
-class Permutation:
-    """A keyed bijection on [0, count), in memory that grows with the square root of the count.
-
-    It is a Feistel network: positions lie on a grid, whose lines and columns are shifted at random in turn.
-    """
-
-    def __init__(self, count: int, seed: int) -> None:
-        self.count, self.bits = count, count.bit_length() // 2
-        width = 1 << self.bits
-        self.height = -(-count // width)
-        bits = (noise(ROUNDS * (width + self.height), seed) >> 1).view(np.int64).reshape(ROUNDS, -1)
-        self.shifts = [(part[width:] % width, part[:width] % self.height) for part in bits]
-
-    def __call__(self, positions: Rows) -> Rows:
-        rows = self._permute(positions)
-        # The grid's last line overhangs the count. Going on from such a cell leads back in, one to one.
-        outside = np.flatnonzero(rows >= self.count)
-        while len(outside):
-            rows[outside] = moved = self._permute(rows[outside])
-            outside = outside[moved >= self.count]
-        return rows
-
-    def _permute(self, cells: Rows) -> Rows:
-        lines, columns = cells >> self.bits, cells & ((1 << self.bits) - 1)
-        unsigned = lines.view(np.uint64)
-        for by_line, by_column in self.shifts:
-            columns ^= by_line.take(lines, mode="clip")
-            lines += by_column.take(columns, mode="clip")
-            np.minimum(unsigned, unsigned - np.uint64(self.height), out=unsigned)  # modulo, without a division
-        return lines << self.bits | columns
-
-
-@functools.lru_cache(maxsize=8)
-def shuffled(count: int, seed: int) -> Callable[[Rows], Rows]:
-    """A function from positions to the rows of a random permutation."""
-    return np.argsort(noise(count, seed), kind="stable").take if count <= SORTED_ROWS else Permutation(count, seed)

@@ -45,15 +45,43 @@ def cut_steps(start: int, count: int, batch_size: int, world_size: int, last: La
     ending = [tail] if tail and last == "keep" else []
     if ending and tail < world_size:  # some rank would get nothing, so share the last full step's rows
         if not full or size + tail < 2 * world_size:
-            raise Error(
-                f"{count - start:,} rows cannot be dealt to {world_size} ranks in batches of up to {batch_size} so "
-                'that all take the same steps and no batch is empty. Use last="pad", which fills up and masks.'
-            )
+            raise _undealt(count - start, world_size, f"of up to {batch_size}")
         full, half = full - 1, (size + tail) // 2
         ending = [size + tail - half, half]
     starts = itertools.accumulate(ending, initial=start + full * size)
     runs = [StepRange(start, size, full), *(StepRange(at, rows, 1) for at, rows in zip(starts, ending, strict=False))]
     return [run for run in runs if run.steps]
+
+
+def even_cuts(cuts: Rows, start: int, world_size: int, last: Last) -> Rows:
+    """The places that bound batches of any sizes from `start` on, such that every rank gets as many batches.
+
+    `cuts` bound those of the whole epoch. Padding takes the places from its end on.
+    """
+    left = np.append(start, cuts[cuts.searchsorted(start, "right") :])
+    missing = -(len(left) - 1) % world_size
+    if not missing:
+        return left
+    if last == "discard":
+        return left[: len(left) - world_size + missing]
+    if last == "pad":
+        return np.append(left, cuts[-1] + np.resize(np.diff(cuts), missing).cumsum())
+    # Split the last batches. The choice is made from the end, so that it is the same after resuming.
+    middles = ((cuts[1:] + cuts[:-1]) // 2)[np.diff(cuts) > 1]
+    splits = middles[middles > start][-missing:]
+    if len(splits) < missing:
+        free = np.setdiff1d(np.arange(start + 1, cuts[-1]), np.append(left, splits))
+        splits = np.append(splits, free[len(splits) - missing :])
+    if len(splits) < missing:
+        raise _undealt(int(cuts[-1]) - start, world_size, "within the budget")
+    return np.sort(np.append(left, splits))
+
+
+def _undealt(count: int, world_size: int, sizes: str) -> Error:
+    return Error(
+        f"{count:,} rows cannot be dealt to {world_size} ranks in batches {sizes} so that all take the same steps and "
+        'no batch is empty. Use last="pad", which fills up and masks.'
+    )
 
 
 def nth_step(runs: list[StepRange], number: int) -> StepRange:

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import batchline as bl
+from batchline.core.labels import LabelColumn
+from batchline.core.memory import ArrayColumn
+
+
+def pets(classes=("bird", "cat", "dog")):
+    labels = LabelColumn(ArrayColumn(np.arange(9) % 3), list(classes))
+    return bl.Dataset({"x": np.arange(9), "label": labels, "name": list("abcabcxyz")}, ids=list("ABCDEFGHI"))
+
+
+def test_a_function_reads_only_the_fields_that_it_uses():
+    calls = []
+    ds = pets().map(name=lambda name: calls.append(name) or name)
+    calls.clear()
+    kept = ds.filter(lambda row: row["x"] % 2 and "name" in row and row.get("absent") is None)
+    assert kept.ids[:] == list("BDFH") and kept.fields == ds.fields and not calls
+    assert len(ds.filter(lambda row: dict(row)["name"] == "a")) == 2 and not len(ds.filter(lambda row: False))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "classes", "labels"),
+    [
+        (["cat", "dog"], ["cat", "dog"], [0, 1]),
+        (("dog", "cat", "dog"), ["dog", "cat"], [1, 0]),
+        ({"dog", "bird"}, ["bird", "dog"], [0, 1]),
+        (np.array([1, 2]), ["cat", "dog"], [0, 1]),
+        ("dog", ["dog"], [0]),
+        ([], [], []),
+    ],
+)
+def test_only_the_listed_classes_remain_renumbered(wanted, classes, labels):
+    kept = pets().filter(label=wanted)
+    assert kept.fields["label"].classes == classes and kept["label"][:].tolist() == labels * 3
+    assert [classes[row["label"]] for row in kept] == [["bird", "cat", "dog"][row["x"] % 3] for row in kept]
+
+
+def test_labels_without_names_take_their_old_numbers_as_names():
+    kept = bl.Dataset({"label": [7, 3, 5, 7]}).filter(label=[3, 7])
+    assert kept["label"][:].tolist() == [1, 0, 1] and kept.fields["label"].classes == ["3", "7"]
+
+
+def test_other_fields_take_values_or_a_test():
+    assert pets().filter(name=["a", "z"]).ids[:] == list("ADI")
+    assert pets().filter(name="b", x=range(3, 9)).ids[:] == ["E"]
+    assert pets().filter(x=lambda x: x > 6).ids[:] == list("HI")
+    assert len(bl.Dataset({"p": np.float32([0.1, 0.2])}).filter(p=0.1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: pets().filter(), "filter takes"),
+        (lambda: pets().filter(np.ones(9, bool)), r"ds\[mask\]"),
+        (lambda: pets().filter(label="cats"), "Did you mean 'cat'"),
+        (lambda: pets().filter(label=3), "Unknown class"),
+        (lambda: pets().filter(lable="cat"), "Did you mean 'label'"),
+        (lambda: pets(["1", "10", "2"]).filter(label=[1, 2]), "Give names"),
+        (lambda: bl.Dataset({"label": [0, 1]}).filter(label=[1, 5]), "No row has the label 5"),
+        (lambda: bl.Dataset({"label": [0, 1]}).filter(label="cat"), "numbers"),
+        (lambda: pets().filter(x="3"), "no row can have"),
+        (lambda: pets().filter(lambda row: None), "True or False"),
+        (lambda: bl.Dataset({"t": [[1], [2, 3]]}).filter(t=1), "lambda"),
+        (lambda: bl.pair(pets(), pets().select("x", "label").rename(x="y")).filter(y=1), "before bl.pair"),
+        (lambda: pets().assign(y=[1, 2]), "'y' has 2 rows"),
+        (lambda: pets().assign(y=len), "ds.map"),
+        (lambda: pets().lengths("x"), "no length"),
+    ],
+)
+def test_a_mistake_shows_the_way_on(attempt, message):
+    with pytest.raises(bl.Error, match=message):
+        attempt()
+
+
+def test_assign_adds_and_replaces():
+    ds = pets()
+    changed = ds.assign(x=-np.arange(9), copy=ds["name"], label=[1] * 9)
+    assert changed[2] == {"x": -2, "label": 1, "name": "c", "copy": "c"} and list(changed.fields)[-1] == "copy"
+    assert changed.ids[:] == ds.ids[:] and changed.fields["label"].kind == "class" and ds[2]["x"] == 2
+
+
+def test_lengths_are_those_of_the_rows():
+    ds = bl.Dataset({"t": [[1], [], [2, 3]], "text": ["", "é", "abc"], "fixed": np.zeros((3, 5))})[::-1]
+    assert [ds.lengths(name).tolist() for name in ds.fields] == [[2, 0, 1], [3, 1, 0], [5, 5, 5]]
+    assert ds.map(t=lambda t: np.tile(t, 2)).lengths("t").tolist() == [4, 0, 2] and ds[:0].lengths("t").shape == (0,)

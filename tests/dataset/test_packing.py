@@ -1,0 +1,67 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import batchline as bl
+
+
+def by_hand(documents, length):
+    """Each packed row, as (token, segment, position)."""
+    rows = [[]]
+    for document in documents:
+        for at, token in enumerate(document):
+            if len(rows[-1]) == length:
+                rows.append([])
+            _, segment, position = rows[-1][-1] if rows[-1] else (0, 0, 0)
+            rows[-1].append((token, segment, position + 1) if at and rows[-1] else (token, segment + 1, 0))
+    return [row + [(0, 0, 0)] * (length - len(row)) for row in rows if row]
+
+
+@given(st.lists(st.integers(0, 12) | st.just(700), min_size=1, max_size=12), st.integers(1, 20), st.booleans())
+def test_packing_equals_a_plain_loop(lengths, length, is_mapped):
+    documents = np.split(np.arange(1, sum(lengths) + 1, dtype=np.int32), np.cumsum(lengths)[:-1])
+    ds = bl.Dataset({"ids": documents, "label": lengths})
+    packed = bl.pack(ds.map(ids=bl.Apply(np.copy, pure=True)) if is_mapped else ds, "ids", length)
+    expected = np.array(by_hand(documents, length)).reshape(-1, length, 3)
+    assert list(packed.fields) == ["ids", "segment", "position"] and len(packed) == len(expected)
+    rows = np.random.default_rng(0).integers(0, len(packed) or 1, 9 if len(packed) else 0)
+    for batch in bl.Loader(bl.concat([packed, packed[rows]]).with_index(), 50, shuffle=True):
+        wanted = np.concatenate([expected, expected[rows]])[batch["index"]]
+        assert np.array_equal(np.stack([batch["ids"], batch["segment"], batch["position"]], -1), wanted)
+        assert batch["ids"].dtype == np.int32 and batch["ids"].flags.writeable
+
+
+def test_the_last_row_takes_the_pad_value_and_rows_may_have_more_axes():
+    packed = bl.pack(bl.Dataset({"x": [np.ones((2, 3)), np.ones((3, 3))]}).map(x=bl.Pad(value=-1)), "x", 4)
+    assert pickle.loads(pickle.dumps(packed))[1]["x"][:, 0].tolist() == [1, -1, -1, -1]
+    assert packed["x"][[]].shape == (0, 4, 3) and packed["position"][[]].shape == (0, 4)
+
+
+def test_a_state_is_refused_for_other_documents_or_another_length():
+    def loader(documents, length):
+        return bl.Loader(bl.pack(bl.Dataset({"x": documents}), "x", length), 1)
+
+    state = loader([[1, 2], [3, 4, 5]], 3).state_dict()
+    loader([[1, 2], [3, 4, 5]], 3).load_state_dict(state)
+    for other in loader([[1, 2], [3, 4, 6]], 3), loader([[1, 2], [3, 4, 5]], 4):
+        with pytest.raises(bl.Error, match="other data"):
+            other.load_state_dict(state)
+
+
+def test_what_cannot_be_packed_shows_the_way_on():
+    ds = bl.Dataset({"text": ["a b", "c"], "tokens": [[1, 2], [3]], "n": [1, 2]})
+    for source, name, message in [
+        (ds, "text", "tokenize"),
+        (ds, "n", "array"),
+        (ds.map(tokens=abs), "tokens", "pure="),
+    ]:
+        with pytest.raises(bl.Error, match=message):
+            bl.pack(source, name, 4)
+    grown = [1]
+    packed = bl.pack(ds.map(tokens=bl.Apply(lambda x: x.repeat(grown[0]), pure=True)), "tokens", 4)
+    grown[0] = 2
+    with pytest.raises(bl.Error, match="length has changed"):
+        packed[0]
