@@ -17,6 +17,7 @@ from batchline.dataset.pairing import Partners
 from batchline.ops.base import Op
 from batchline.ops.functions.apply import FunctionColumn
 from batchline.ops.functions.samples import SampleField
+from batchline.ops.seeds import InnerStep
 
 PAINTING_ARGUMENTS = ("interpolation", "antialias", "fill", "padding_mode")  # they do not move a crop
 
@@ -35,13 +36,18 @@ def with_separate_draws(columns: dict[str, Column]) -> dict[str, Column]:
     def unseen_inputs(column: Column) -> list[Column]:
         return [part for part in inputs_of(column) if part.traits.is_seeded and part not in rebuilt]
 
+    def separated(step: RandomStep, taken: set[int], number: int) -> RandomStep:
+        if isinstance(step, InnerStep):
+            return InnerStep(separated(step.outer, taken, number), step.number)
+        new = steps.setdefault(step, _step_beside(step, taken, number))
+        steps.setdefault(step.replaces or step, step)  # a field that is added later must follow those that share it
+        return new
+
     for number, column in enumerate(columns.values()):
         taken = {step.salt for step in steps.values()}
         for part in walk(column, inputs=unseen_inputs):
             if isinstance(part, DerivedColumn) and part not in rebuilt:
-                own = tuple(steps.setdefault(step, _step_beside(step, taken, number)) for step in part.steps)
-                for step in part.steps:  # a field that is added later must follow those that share its step
-                    steps.setdefault(step.replaces or step, step)
+                own = tuple(separated(step, taken, number) for step in part.steps)
                 inputs = tuple(rebuilt.get(source, source) for source in part.inputs)
                 is_same = (own, inputs) == (part.steps, part.inputs)
                 rebuilt[part] = part if is_same else part.replace(steps=own, inputs=inputs)

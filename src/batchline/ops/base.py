@@ -73,15 +73,15 @@ class Op:
 class OpColumn(DerivedColumn):
     """The results of `Op.apply` on another column, checked against the field that the op declared."""
 
-    def __init__(self, column: Column, op: Op, step: RandomStep) -> None:
-        super().__init__([column], op.output(column.field), steps=[step] if op.is_random else [])
+    def __init__(self, column: Column, op: Op, *steps: RandomStep, **traits: Any) -> None:
+        super().__init__([column], op.output(column.field), steps=steps if op.is_random else [], **traits)
         self.op, self.stage = op, f"op {type(op).__name__.strip('_')}"
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         if not len(rows):
             return collate.blank(0, self.field)
         values = self.inputs[0].read(rows, keys)
-        seeds = self.steps[0].seeds(rows, keys) if self.steps else None
+        seeds = self.seeds(rows, keys)
         with stage(self.stage):
             if isinstance(values, np.ndarray) or not self.inputs[0].field.is_numeric:
                 return self._apply(values, seeds)
@@ -91,6 +91,10 @@ class OpColumn(DerivedColumn):
             each_seed = [None] * len(rows) if seeds is None else seeds[:, None]
             results = [self._apply(row[None], seed)[0] for row, seed in zip(values, each_seed, strict=True)]
             return collate.stack(results, self.field) if self.field.is_dense else results
+
+    def seeds(self, rows: Rows, keys: Keys) -> Any:
+        """What the op's `apply` gets for these rows."""
+        return self.steps[0].seeds(rows, keys) if self.steps else None
 
     def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
         is_kept = self.op.keeps_lengths or self.op.is_itemwise

@@ -1,5 +1,6 @@
 """Image ops, with torchvision's arguments and defaults."""
 
+from batchline.ops.image.colour import ColorJitter
 from batchline.ops.image.detection import (
     Letterbox,
     PadIfSmaller,
@@ -19,7 +20,7 @@ from batchline.ops.image.geometry import (
     RandomVerticalFlip,
     Resize,
 )
-from batchline.ops.image.values import Axes, ChannelsFirst, ColorJitter, Grayscale, Invert, Normalize, RandomErasing
+from batchline.ops.image.values import Axes, ChannelsFirst, Grayscale, Invert, Normalize, RandomErasing
 from batchline.ops.image.warping import RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [

@@ -19,15 +19,8 @@ from batchline.ops.image import arguments, fields
 from batchline.ops.image.arguments import ChannelValues, per_channel, set_arguments
 from batchline.ops.image.fields import FLOAT32, KERNEL_DTYPES, SCALE_GAP, AxisOrder, dimensions
 from batchline.ops.image.fusion import FusingOp
+from batchline.ops.image.recolouring import check_bytes_or_floats, check_gray_or_rgb
 from batchline.ops.image.renderer import Rendering, Scaling
-
-# In the kernel's order: the name, the amount that changes nothing, and the limits.
-JITTERS = (
-    ("brightness", 1, 0, np.inf),
-    ("contrast", 1, 0, np.inf),
-    ("saturation", 1, 0, np.inf),
-    ("hue", 0, -0.5, 0.5),
-)
 
 
 @dataclass(frozen=True)
@@ -247,7 +240,7 @@ class Grayscale(Op):
 
     def output(self, field: Field) -> Field:
         height, width, channels = dimensions(field)
-        _check_gray_or_rgb(channels)
+        check_gray_or_rgb(channels)
         if channels == 1 == self.num_output_channels:
             return field
         return AxisOrder.of(field)._replace(has_channels=True).shaped(field, height, width, self.num_output_channels)
@@ -261,7 +254,7 @@ class Grayscale(Op):
 
         order = AxisOrder.of(field)
         height, width, channels = order.split(batch.shape[1:], 1)
-        _check_gray_or_rgb(channels)
+        check_gray_or_rgb(channels)
         if channels == 1 == self.num_output_channels:
             return batch
         images, order = order.channels_last(batch), order._replace(has_channels=True)
@@ -275,58 +268,6 @@ class Grayscale(Op):
         out = buffers.empty(shape, images.dtype)
         grayscale(images.dtype.type)(images, order.channels_last(out))
         return fields.to_dtype(out, batch.dtype)
-
-
-@dataclass(frozen=True)
-class ColorJitter(Op):
-    """Change brightness, contrast, saturation and hue by random amounts, in random order.
-
-    It takes uint8, or floats from 0 to 1. Each argument is `(lowest, highest)`, or one number that says how far the
-    range reaches on both sides of no change.
-
-    Args:
-        brightness: The factor on all values.
-        contrast: The factor on each value's distance from the image's mean gray.
-        saturation: The factor on each value's distance from its pixel's gray.
-        hue: The share of a full turn of the colour wheel, from -0.5 to 0.5.
-
-    >>> bl.Dataset({"image": np.uint8([[[10, 200]]])}).map(image=bl.ColorJitter(brightness=(2, 2)))[0]["image"]
-    array([[ 20, 255]], dtype=uint8)
-    """
-
-    brightness: Any = None
-    contrast: Any = None
-    saturation: Any = None
-    hue: Any = None
-
-    is_random = keeps_lengths = True
-
-    def __post_init__(self) -> None:
-        for name, neutral, least, most in JITTERS:
-            if (value := getattr(self, name)) is not None:
-                if np.ndim(value) == 0:
-                    (reach,) = arguments.numbers(name, value, least=0, most=most)
-                    value = max(neutral - reach, least), neutral + reach
-                set_arguments(self, **{name: arguments.interval(name, value, least, most)})
-
-    def output(self, field: Field) -> Field:
-        _check_gray_or_rgb(dimensions(field)[2])
-        _check_bytes_or_floats(field)
-        fields.check_unit_floats(field)
-        return field.replace(value_range=(0, 1)) if field.dtype.kind == "f" and field.value_range else field
-
-    def apply(self, batch: NDArray[Any], field: Field, seeds: Any) -> NDArray[Any]:
-        from batchline.ops.image.kernels.pixels import jitter
-
-        pixels = fields.to_kernel_dtype(batch)
-        images = AxisOrder.of(field).channels_last(pixels)
-        _check_gray_or_rgb(images.shape[3])
-        jitter(pixels.dtype.type)(images, np.ascontiguousarray(seeds), self._bounds)
-        return fields.to_dtype(pixels, batch.dtype)
-
-    @cached_property
-    def _bounds(self) -> NDArray[np.float64]:
-        return np.array([getattr(self, name) or (neutral, neutral) for name, neutral, _, _ in JITTERS], float)
 
 
 @dataclass(frozen=True)
@@ -368,7 +309,7 @@ class RandomErasing(Op):
     def output(self, field: Field) -> Field:
         channels = dimensions(field)[2]
         if isinstance(self.value, str):
-            _check_bytes_or_floats(field)
+            check_bytes_or_floats(field)
             if field.dtype.kind == "f" and field.value_range and field.value_range[1] >= 255:
                 raise fields.wrong_scale("its noise has a deviation of 1", *field.value_range)
         elif channels is not None:
@@ -392,15 +333,3 @@ class RandomErasing(Op):
     @cached_property
     def _bounds(self) -> NDArray[np.float64]:
         return np.array([self.scale, np.log(self.ratio)])
-
-
-def _check_gray_or_rgb(channels: int | None) -> None:
-    if channels not in (1, 3, None):
-        raise Error(f'it needs 1 or 3 channels, not {channels}. Encoded images have 3 under bl.Decode("rgb").')
-
-
-def _check_bytes_or_floats(field: Field) -> None:
-    if field.dtype != np.uint8 and field.dtype.kind != "f":
-        _, high = fields.black_and_white(field) or (0, np.inf)
-        white = f"{high:g}" if high < 1 << 16 else "white"
-        raise Error(f"it needs uint8, or floats from 0 to 1. Put bl.Normalize(0, {white}) first.")
