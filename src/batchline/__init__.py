@@ -23,6 +23,11 @@ _HOMES = {
     "ops.decode": "Decode",
     "ops.image": "Axes CenterCrop ChannelsFirst ColorJitter Grayscale Invert Normalize RandomAffine RandomCrop "
     "RandomErasing RandomFlip RandomResizedCrop Resize",
+    "ops.choice": "RandomApply RandomChoice",
+    "ops.image.colour": "GaussianBlur RandomAdjustSharpness RandomAutocontrast RandomEqualize "
+    "RandomGrayscale RandomPosterize RandomSolarize",
+    "ops.image.policies": "AutoAugment RandAugment TrivialAugmentWide",
+    "ops.mixing": "CutMix MixUp",
     "ops.base": "Op",
     "ops.functions.apply": "Apply",
     "ops.video.clip": "VideoClip",
@@ -59,6 +64,8 @@ if TYPE_CHECKING:
     from batchline.ops.audio import RandomClip as RandomClip
     from batchline.ops.audio import Resample as Resample
     from batchline.ops.base import Op as Op
+    from batchline.ops.choice import RandomApply as RandomApply
+    from batchline.ops.choice import RandomChoice as RandomChoice
     from batchline.ops.decode import Decode as Decode
     from batchline.ops.functions.apply import Apply as Apply
     from batchline.ops.image import Axes as Axes
@@ -74,6 +81,18 @@ if TYPE_CHECKING:
     from batchline.ops.image import RandomFlip as RandomFlip
     from batchline.ops.image import RandomResizedCrop as RandomResizedCrop
     from batchline.ops.image import Resize as Resize
+    from batchline.ops.image.colour import GaussianBlur as GaussianBlur
+    from batchline.ops.image.colour import RandomAdjustSharpness as RandomAdjustSharpness
+    from batchline.ops.image.colour import RandomAutocontrast as RandomAutocontrast
+    from batchline.ops.image.colour import RandomEqualize as RandomEqualize
+    from batchline.ops.image.colour import RandomGrayscale as RandomGrayscale
+    from batchline.ops.image.colour import RandomPosterize as RandomPosterize
+    from batchline.ops.image.colour import RandomSolarize as RandomSolarize
+    from batchline.ops.image.policies import AutoAugment as AutoAugment
+    from batchline.ops.image.policies import RandAugment as RandAugment
+    from batchline.ops.image.policies import TrivialAugmentWide as TrivialAugmentWide
+    from batchline.ops.mixing import CutMix as CutMix
+    from batchline.ops.mixing import MixUp as MixUp
     from batchline.ops.video.clip import VideoClip as VideoClip
     from batchline.order.buckets import Buckets as Buckets
     from batchline.order.sampling import Blocks as Blocks

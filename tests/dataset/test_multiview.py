@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
-from tests.ops.image.pictures import coordinates, encoded, noise, repeated
+from tests.ops.image.pictures import coordinates, encoded, noise, repeated, stored
 from tests.randomness import assert_independent
 
 
@@ -50,7 +50,7 @@ def test_a_view_that_works_in_place_spoils_no_other(is_dense):
 
 
 def test_views_draw_apart_but_share_what_came_before():
-    ds, crop = bl.Dataset({"image": repeated(coordinates(1, 9), 2000)}), bl.RandomCrop(1)
+    ds, crop = bl.Dataset({"image": stored(repeated(coordinates(1, 9), 2000))}), bl.RandomCrop(1)
     loader = bl.Loader(ds.views("image", a=(2, crop), b=(2, crop), c=crop), 2000, seed=0)
     (first,), (second,) = loader, loader
     places = [*first["a"][..., 0, 0, 1].T, *first["b"][..., 0, 0, 1].T, first["c"][:, 0, 0, 1]]

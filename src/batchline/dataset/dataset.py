@@ -250,6 +250,23 @@ class Dataset:
             draws.refuse_unseeded_group(names, columns[names[0]], self.columns[names[0]])
         return self._with(columns)
 
+    def views(self, field: str, /, **views: Transforms | tuple[int, Transforms]) -> "Dataset":
+        """Independent views of a field, in its place. Each row is read and decoded once for all of them.
+
+        Args:
+            field: The field's name.
+            views: Each view's ops, or `(count, ops)` for so many views along a new first axis.
+
+        >>> ds = bl.Dataset({"image": np.zeros((5, 90, 90, 3), np.uint8)})
+        >>> ds.views("image", small=(8, bl.RandomResizedCrop(32)), plain=bl.Resize(64))
+        Dataset(5 rows; small: array uint8 (8, 32, 32, 3); plain: image uint8 (64, 64, 3))
+        """
+        from batchline.dataset.multiview import view_columns
+
+        if field not in self:
+            raise unknown_name("field", field, self.columns)
+        return self._with(view_columns(self.columns, field, views))
+
     def cache(self, max_bytes: int | None = None) -> "Dataset":
         """Keep rows in memory as they are first read, up to `max_bytes` (by default a quarter of the memory).
 

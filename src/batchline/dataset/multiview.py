@@ -21,13 +21,15 @@ def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, A
     """The columns, with one for each view in place of the one called `name`."""
     if not views:
         raise Error(f"views needs at least one, as in ds.views({name!r}, big=(2, ops), plain=ops).")
-    shared, made = SharedRows(columns[name]), {}
+    shared, made = SharedRows(attach_ops({name: columns[name]}, [])[name]), {}  # that notes the scale of stored values
     for view, given in views.items():
         if view in columns and view != name:
             raise Error(f"There is already a field named {view!r}. Give the view another name.")
         is_counted = isinstance(given, Sequence) and len(given) == 2 and isinstance(given[0], int | float | np.integer)
         count = whole_number(f"The count of {view!r}", given[0], 1) if is_counted else 1
         ops = as_ops(given[1] if is_counted else given)
+        if adding := [op for op in ops if op.added_fields]:
+            raise Error(f"{adding[0]!r} adds a field, which a view cannot. Give it to ds.map first.")
         draws.refuse_stranded_annotations(columns, {(name,): ops})
         results = attach_ops({view: _EachRowRepeated(shared, count) if is_counted else shared}, ops)[view]
         made[view] = _StackedViews(shared, results, count) if is_counted else AfterSharedRead(shared, results)

@@ -18,9 +18,9 @@ from batchline.ops.base import Op
 from batchline.ops.functions.apply import as_ops
 from batchline.ops.image import arguments
 from batchline.ops.image.changes import Changes
-from batchline.ops.image.motions import Motion, motions
+from batchline.ops.image.motions import Motion, motions, unit_draws
 from batchline.ops.image.recolouring import ColourOp, ColourOps
-from batchline.ops.seeds import InnerStep, inner_seeds, units
+from batchline.ops.seeds import InnerStep, inner_seeds
 from batchline.ops.sharing import AfterSharedRead, SharedRows
 from batchline.ops.video.framewise import is_image_op
 
@@ -46,7 +46,7 @@ class ChoiceOp(Op):
 
     def choose(self, seeds: Keys) -> Rows:
         """The number of each row's branch."""
-        return np.searchsorted(self.shares, units(seeds, 1)[0], "right")
+        return np.searchsorted(self.shares, unit_draws(seeds, 1)[:, 0], "right")
 
     def numbered(self) -> list[list[tuple[int, Op]]]:
         """Each branch's ops, with the numbers that their seeds are made from."""

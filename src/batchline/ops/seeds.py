@@ -1,18 +1,12 @@
-"""Draws from the seeds that a random op is given, and seeds for the ops that it holds."""
+"""Seeds for the ops that another op holds."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from batchline.core.hashing import GOLDEN, RandomStep, mix, seed_of, to_unit
+from batchline.core.hashing import GOLDEN, RandomStep, mix, seed_of
 from batchline.core.rows import Keys, Rows
-
-
-def units(seeds: Keys, count: int) -> NDArray[np.float64]:
-    """`count` draws for each seed, uniform in [0, 1), as an array of (draws, seeds)."""
-    return np.asarray(to_unit(mix(seeds + np.arange(count, dtype=np.uint64)[:, None] * GOLDEN)))
 
 
 def inner_seeds(seeds: Keys, number: int) -> Any:

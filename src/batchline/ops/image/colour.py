@@ -14,8 +14,8 @@ from batchline.core.rows import Keys
 from batchline.ops.image import arguments, changes
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.changes import Changes
+from batchline.ops.image.motions import unit_draws
 from batchline.ops.image.recolouring import ColourOp, recoloured_field
-from batchline.ops.seeds import units
 
 # In the kernel's order: the name, the amount that changes nothing, and the limits.
 JITTERS = (
@@ -101,7 +101,7 @@ class GaussianBlur(ColourOp):
     def draw(self, seeds: Keys) -> Changes:
         (low, high), (across, down) = np.ravel(self.sigma), self.kernel_size
         drawn = np.full((len(seeds), 1, 4), (changes.BLUR, low, across // 2, down // 2), float)
-        drawn[:, 0, changes.AMOUNT] += units(seeds, 1)[0] * (high - low)
+        drawn[..., changes.AMOUNT] += unit_draws(seeds, 1) * (high - low)
         return drawn
 
 
@@ -115,7 +115,7 @@ class _SometimesOp(ColourOp):
         set_arguments(self, p=arguments.probability(self.p))
 
     def draw(self, seeds: Keys) -> Changes:
-        return (units(seeds, 1) < self.p).reshape(-1, 1, 1) * np.array([*self.kinds, self.amount, 0, 0], float)
+        return (unit_draws(seeds, 1)[..., None] < self.p) * np.array([*self.kinds, self.amount, 0, 0], float)
 
 
 @dataclass(frozen=True)

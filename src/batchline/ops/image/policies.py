@@ -18,14 +18,12 @@ from batchline.ops.base import Op, OpColumn
 from batchline.ops.image import arguments, changes, policy_tables
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.changes import AMOUNT, KIND, SHEAR_X, Changes
-from batchline.ops.image.motions import Motion
+from batchline.ops.image.motions import Motion, checked_fill, unit_draws
 from batchline.ops.image.policy_tables import SUB_POLICIES, TIMM_CHANGES
 from batchline.ops.image.recolouring import recolour, recoloured_field
-from batchline.ops.image.warping import WarpingOp, Warps, affine_warps
-from batchline.ops.seeds import units
+from batchline.ops.image.warping import TAPS, WarpingOp, Warps, affine_warps
 
 COLOUR_KINDS = changes.LEVEL_KINDS | {changes.SATURATION, changes.SHARPNESS}
-INTERPOLATIONS = ["nearest", "nearest-exact", "bilinear", "bicubic"]
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,9 @@ class _PolicyWarp(WarpingOp):
 
     interpolation: Any
     fill: Any
-    shifts_by_share: bool
-    shifts_whole_pixels: bool
+    mask_fill: float | None = None
+    shifts_by_share: bool = True
+    shifts_whole_pixels: bool = True
 
     def warps(self, sizes: NDArray[np.int64], seeds: Any) -> Warps:
         amounts = (seeds[:, KIND, None] == np.arange(SHEAR_X, changes.ROTATE + 1)) * seeds[:, AMOUNT, None]
@@ -54,10 +53,11 @@ class Policy(Op, ABC):
 
     interpolation: Any
     fill: Any
+    mask_fill: float | None = None
 
     def __post_init__(self) -> None:
-        interpolation = arguments.interpolation_name(self.interpolation, INTERPOLATIONS)
-        set_arguments(self, interpolation=interpolation, fill=arguments.channel_values("fill", self.fill))
+        interpolation = arguments.interpolation_name(self.interpolation, list(TAPS))
+        set_arguments(self, interpolation=interpolation, **checked_fill(self.fill))
 
     @abstractmethod
     def draw(self, seeds: Keys) -> Changes:
@@ -81,7 +81,9 @@ class Policy(Op, ABC):
         for turn in drawn.swapaxes(0, 1):
             batch = recolour(batch, field, np.ascontiguousarray(turn[:, None]), COLOUR_KINDS)
             for op, own in self._warped(turn):
-                batch[own] = op.apply(batch[own], field, turn[own])
+                own_only = np.zeros_like(turn)  # the warp passes over the other rows
+                own_only[own] = turn[own]
+                batch = op.apply(batch, field, own_only)
         return batch
 
     def _warped(self, turn: NDArray[np.float64]) -> Iterator[tuple[_PolicyWarp, Rows]]:
@@ -90,12 +92,12 @@ class Policy(Op, ABC):
             yield self._warp(self.interpolation), own
 
     def _warp(self, interpolation: str) -> _PolicyWarp:
-        return _PolicyWarp(interpolation, self.fill, self.shifts_by_share, self.shifts_whole_pixels)
+        return _PolicyWarp(interpolation, self.fill, self.mask_fill, self.shifts_by_share, self.shifts_whole_pixels)
 
 
 def _picked(table: NDArray[np.float64], seeds: Keys, turns: int) -> Changes:
     """For each seed and turn, any of the table's changes."""
-    return table.take((units(seeds, turns).T * len(table)).astype(np.intp), axis=0)
+    return table.take((unit_draws(seeds, turns) * len(table)).astype(np.intp), axis=0)
 
 
 @dataclass(frozen=True)
@@ -188,7 +190,7 @@ class AutoAugment(Policy):
         set_arguments(self, policy=arguments.choice("policy", name, list(SUB_POLICIES)))
 
     def draw(self, seeds: Keys) -> Changes:
-        (table, chances), draws = policy_tables.sub_policies(self.policy), units(seeds, 5).T
+        (table, chances), draws = policy_tables.sub_policies(self.policy), unit_draws(seeds, 5)
         rules, signs = (draws[:, :1] * len(table)).astype(np.intp), (draws[:, 1:3] * 2).astype(np.intp)
         drawn: Changes = table[rules, [0, 1], signs] * (draws[:, 3:] < chances[rules[:, 0]])[..., None]
         return drawn
@@ -223,12 +225,12 @@ class TimmRandAugment(Policy):
     shifts_whole_pixels = False
 
     def __post_init__(self) -> None:
-        interpolation = arguments.interpolation_name(self.interpolation, [*INTERPOLATIONS, "random"])
+        interpolation = arguments.interpolation_name(self.interpolation, [*TAPS, "random"])
         names = tuple(arguments.choice("A change", name, list(TIMM_CHANGES)) for name in self.names)
-        set_arguments(self, names=names, interpolation=interpolation, fill=arguments.channel_values("fill", self.fill))
+        set_arguments(self, names=names, interpolation=interpolation, **checked_fill(self.fill))
 
     def draw(self, seeds: Keys) -> Changes:
-        which, chance, sign, first, second, coin = units(seeds, 6 * self.num_layers).reshape(6, -1, len(seeds))
+        which, chance, sign, first, second, coin = np.split(unit_draws(seeds, 6 * self.num_layers), 6, axis=1)
         if np.isinf(self.magnitude_std):
             levels = first * self.magnitude
         else:  # normal, by Box and Muller
@@ -239,7 +241,7 @@ class TimmRandAugment(Policy):
         drawn[..., AMOUNT] = np.choose(numbers, [TIMM_CHANGES[name][1](levels, signs) for name in self.names])
         drawn[np.isin(drawn[..., KIND], [changes.TRANSLATE_X, changes.TRANSLATE_Y]), AMOUNT] *= self.translate_pct
         drawn[..., -1] = coin < 0.5  # for a random interpolation
-        return drawn.swapaxes(0, 1)
+        return drawn
 
     @cached_property
     def _kinds(self) -> Rows:

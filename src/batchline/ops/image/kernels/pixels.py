@@ -1,4 +1,4 @@
-"""The kernels of ops that do not fuse: luma, blending, erasing and warping."""
+"""The kernels of ops that do not fuse: luma, blending and erasing."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.jit import Ints, Seeds, array_type, helper
+from batchline.core.jit import Ints, Seeds, array_type
 from batchline.ops.image.changes import LUMA
 from batchline.ops.image.kernels import (
     BOX_DRAWS,
@@ -17,8 +17,6 @@ from batchline.ops.image.kernels import (
     typed_kernel,
     unit,
 )
-
-Matrices = Annotated[NDArray[np.float64], array_type(np.float64, 3)]
 
 PILLOW_LUMA = 19595, 38470, 7471  # in 16 bits; unlike LUMA they sum to one, so that white stays white
 
@@ -99,61 +97,5 @@ def erase(dtype: type, noise: bool) -> Callable[..., None]:
                         else:
                             images[i, y, x, channel] = fill[channel]
                         draw += 2
-
-    return body
-
-
-@helper
-def _neighbours(position: float, size: int) -> tuple[Any, Any, float, float]:
-    """The two pixels around a position in (-1, size), and their weights. One that is outside weighs nothing."""
-    low = math.floor(position)
-    share = position - low
-    first, first_weight = (low, 1 - share) if low >= 0 else (0, 0.0)
-    second, second_weight = (low + 1, share) if low + 1 < size else (low, 0.0)
-    return np.uint64(first), np.uint64(second), first_weight, second_weight
-
-
-@typed_kernel
-def warp(dtype: type, bilinear: bool) -> Callable[..., None]:
-    """The kernel that fills each pixel of `out` from the column and row to which its image's matrix takes it."""
-    whole, nearest = dtype == np.uint8, not bilinear
-
-    def body(
-        images: Annotated[NDArray[Any], images_type(dtype, writable=False)],
-        out: Annotated[NDArray[Any], images_type(dtype)],
-        inverses: Matrices,
-        fill: Annotated[NDArray[Any], array_type(dtype)],
-    ) -> None:
-        count, height, width, channels = images.shape
-        for i in range(count):
-            xx, xy, x0 = inverses[i, 0, 0], inverses[i, 0, 1], inverses[i, 0, 2]
-            yx, yy, y0 = inverses[i, 1, 0], inverses[i, 1, 1], inverses[i, 1, 2]
-            for y in range(np.uint32(out.shape[1])):  # unsigned, so that indexing tests no sign
-                for x in range(np.uint32(out.shape[2])):
-                    across, down = xx * x + (xy * y + x0), yx * x + (yy * y + y0)
-                    if nearest:
-                        across, down = np.rint(across), np.rint(down)
-                    if not (-1 < across < width and -1 < down < height):
-                        for c in range(channels):
-                            out[i, y, x, c] = fill[c]
-                    elif nearest:
-                        row, column = np.uint64(int(down)), np.uint64(int(across))
-                        if channels == 3:  # spelled out, as so short a loop costs more than its body
-                            out[i, y, x, 0] = images[i, row, column, 0]
-                            out[i, y, x, 1] = images[i, row, column, 1]
-                            out[i, y, x, 2] = images[i, row, column, 2]
-                        else:
-                            for c in range(channels):
-                                out[i, y, x, c] = images[i, row, column, c]
-                    else:
-                        top, bottom, upper, lower = _neighbours(down, height)
-                        left, right, first, second = _neighbours(across, width)
-                        covered = (upper + lower) * (first + second)
-                        for c in range(channels):
-                            above = first * images[i, top, left, c] + second * images[i, top, right, c]
-                            below = first * images[i, bottom, left, c] + second * images[i, bottom, right, c]
-                            # Like torchvision, fade the edge to zero and then to the fill.
-                            value = (upper * above + lower * below - fill[c]) * covered + fill[c]
-                            out[i, y, x, c] = np.rint(value) if whole else value
 
     return body
