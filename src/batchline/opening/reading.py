@@ -90,9 +90,9 @@ def read_data(split: DataSplit, options: Mapping[str, Any], about: Mapping[str, 
 
 
 def _check_whole_clips(ds: Dataset, table: File) -> None:
-    """Raise if a table's rows are spans of the sound files that they name, since a row would be the whole file."""
-    has_audio = any(field.kind == "audio" for field in ds.fields.values())
-    if has_audio and "offset" in ds and ("duration" in ds or "audio_filepath" in ds):
+    """Raise if a table's rows are spans of the recordings that they name, since a row would be the whole file."""
+    has_time = any(field.kind in ("audio", "video") for field in ds.fields.values())
+    if has_time and "offset" in ds and ("duration" in ds or "audio_filepath" in ds):
         raise Error(
             f"The rows of {table.name} have an offset, so they seem to be parts of the files that they name. "
             f"To get the whole files beside those columns: bl.open({table.name!r}, format='table')."

@@ -61,9 +61,8 @@ def stated_size(file: BinaryIO, demuxer: str) -> int:
     return position
 
 
-def check_elements(file: BinaryIO, start: int, stop: float) -> int:
-    """Follow a Matroska file's elements from the one at `start` until one begins at `stop` or later; return where."""
-    resume = file.tell()
+def check_elements(file: BinaryIO, start: int, stop: float) -> None:
+    """Raise unless a Matroska file's elements follow each other from the one at `start` up to `stop`."""
     end = file.seek(0, io.SEEK_END)
     while start < min(stop, end):
         name, body, size = _element(file, start)
@@ -72,8 +71,6 @@ def check_elements(file: BinaryIO, start: int, stop: float) -> int:
         if name not in _ELEMENTS or body + size > end:
             raise DamagedError(f"it is damaged or incomplete at byte {start:,}")
         start = body if name in (_SEGMENT, _CLUSTER) else body + size
-    file.seek(resume)  # FFmpeg is reading the same file
-    return start
 
 
 def _element(file: BinaryIO, position: int) -> tuple[int, int, int]:

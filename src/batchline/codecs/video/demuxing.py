@@ -13,15 +13,18 @@ from batchline.core.errors import require
 
 MOST_PIXELS = 1 << 26  # of one frame, which is twice 8K
 LATEST_SECONDS = 1e7  # stands for the end of a file that states no duration
+CHUNK_HEAD_BYTES = 8  # in AVI
 
 
 @contextmanager
 def demuxed(file: BinaryIO) -> Iterator["Demuxer"]:
-    """Open a file. Whatever FFmpeg refuses inside the block becomes a `DamagedError`."""
+    """Open a file. Whatever FFmpeg refuses inside the block, or passes over, becomes a `DamagedError`."""
     av = require("av", "video")
     try:
         with closing(Demuxer(av, file)) as demuxer:
             yield demuxer
+            for start, stop in demuxer.passed.items():
+                check_elements(file, start, stop)
     except (av.FFmpegError, ValueError, OverflowError) as error:
         raise DamagedError(f"it is damaged or incomplete ({getattr(error, 'strerror', error)})") from None
 
@@ -38,6 +41,7 @@ class Demuxer:
         self.format = DEMUXERS[suffix]
         if size < (stated := stated_size(file, self.format)):
             raise DamagedError(f"it is incomplete: it holds {size:,} of its {stated:,} bytes")
+        self.passed: dict[int, float] = {}  # the runs of a Matroska file's bytes that packets came from
         self._open()
 
     def _open(self) -> None:
@@ -113,11 +117,18 @@ class Demuxer:
         found = entries.search_timestamp(int(min(time / stream.time_base, 2**62))) if self.format == "matroska" else -1
         return int(entries[found].pos) if found >= 0 else 0
 
-    def _demux(self, kind: str, checked: int) -> Iterator[Any]:
-        for packet in self.container.demux(self.stream(kind)):
+    def _demux(self, kind: str, start: int) -> Iterator[Any]:
+        stream, latest = self.stream(kind), -math.inf
+        for packet in self.container.demux(stream):
             if packet.is_corrupt:
                 raise DamagedError("it is incomplete: a packet is cut short")
             if self.format == "matroska":
-                checked = check_elements(self.file, checked, packet.pos if packet.size else math.inf)
+                self.passed[start] = max(self.passed.get(start, 0), (packet.pos or 0) if packet.size else math.inf)
+            elif self.format == "avi" and kind == "video" and len(entries := stream.index_entries):
+                # Its frames are numbered as they are found, so after a hole they are not where the index has them.
+                entry = entries[entries.search_timestamp(packet.dts if packet.size else 2**62, any_frame=True)]
+                latest = packet.pos if packet.size else latest
+                if not 0 <= latest - entry.pos <= CHUNK_HEAD_BYTES:
+                    raise DamagedError(f"it is damaged at byte {entry.pos:,}")
             if packet.size:
                 yield packet

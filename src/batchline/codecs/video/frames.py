@@ -82,13 +82,15 @@ class PictureTrack:
         if is_empty or (due and not may_skip):
             raise DamagedError("it has no frames" if is_empty else "its last frames are damaged")
 
-    def run(self, count: int, stride: int, place: float | None) -> FrameRun:
+    def run(self, count: int, stride: int, place: float | None, *, only_times: bool = False) -> FrameRun:
         """`count` frames, `stride` apart. `place` says from 0 to 1 which such run, and None is the middle one.
 
-        The last frame of a shorter video is repeated.
+        The last frame of a shorter video is repeated. With `only_times`, the frames may be left out.
         """
         span = (count - 1) * stride + 1
         ahead = self._placed(span, count * stride, place)
+        if only_times and self.has_stamps and self.codec != "mpeg4":
+            return self._timed([], ahead.stamps, count * stride)
         if self.has_stamps:
             wanted = [ahead.stamps[min(at, len(ahead.stamps) - 1)] for at in range(0, span, stride)]
             packets = ahead.packets

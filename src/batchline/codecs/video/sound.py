@@ -31,17 +31,20 @@ def sound_header(file: BinaryIO) -> tuple[int, int, int]:
 def read_sound(file: BinaryIO, first: int = 0, last: int | None = None) -> Sound:
     """The samples from `first` up to `last`, or up to the end."""
     with demuxed(file) as demuxer:
-        track = SoundTrack(demuxer)
-        parts = [np.empty((0, track.channels), np.float32)]
-        position, frames = track.frames_near(first)
+        track, kept = SoundTrack(demuxer), []
+        start, frames = track.frames_near(first)
+        position = start
         for frame in frames:
-            if position + frame.samples > first:
-                parts.append(_samples(frame)[max(0, first - position) : None if last is None else last - position])
             position += frame.samples
+            if position <= first:
+                start = position
+                continue
+            kept.append(frame)
             _check_size((position - first) * track.channels)
             if last is not None and position >= last:
                 break
-        return _finished(np.ascontiguousarray(np.concatenate(parts))), track.rate
+        samples = track.joined(kept)[max(0, first - start) : None if last is None else last - start]
+        return _finished(samples.copy()), track.rate
 
 
 def sound_between(demuxer: Demuxer, start: float, end: float) -> Sound:
@@ -50,14 +53,18 @@ def sound_between(demuxer: Demuxer, start: float, end: float) -> Sound:
     rate, position = track.rate, -math.inf
     _check_size((end - start) * rate * track.channels)
     samples = np.zeros((round((end - start) * rate), track.channels), np.float32)
+    runs: list[tuple[int, list[Any]]] = []  # of frames with no gap between them
     for frame in track.frames:
-        stamped = round((track.time_of(frame) - start) * rate)
-        at = int(position) if abs(stamped - position) <= JITTER_SECONDS * rate else stamped
-        position = at + frame.samples
-        if position > 0 and at < len(samples):
-            samples[max(at, 0) : at + frame.samples] = _samples(frame)[max(-at, 0) : len(samples) - at]
-        if position >= len(samples):
+        at = (track.time_of(frame) - start) * rate
+        if abs(at - position) > JITTER_SECONDS * rate:
+            runs.append((position := round(at), []))
+        runs[-1][1].append(frame)
+        if (position := position + frame.samples) >= len(samples):
             break
+    for first, frames in runs:
+        part = track.joined(frames)[max(-first, 0) : max(len(samples) - first, 0)]
+        for channel in range(track.channels):  # several times faster than all at once
+            samples[max(first, 0) :][: len(part), channel] = part[:, channel]
     return _finished(samples), rate
 
 
@@ -81,6 +88,20 @@ class SoundTrack:
         if frame.pts is None:
             raise DamagedError("its sound has no timestamps")
         return float(frame.pts * self.tick)
+
+    def joined(self, frames: list[Any]) -> NDArray[np.float32]:
+        """The frames end to end, as (frames, channels)."""
+        queue = self.demuxer.av.AudioFifo()
+        for frame in frames:
+            frame.pts = None  # or the queue would ask for timestamps with no jitter
+            queue.write(frame)
+        if (whole := queue.read()) is None:
+            return np.empty((0, self.channels), np.float32)
+        stored = whole.to_ndarray()
+        samples: NDArray[Any] = stored.T if whole.format.is_planar else stored.reshape(whole.samples, -1)
+        if samples.dtype.kind != "f":
+            samples = samples / 2.0 ** (8 * samples.itemsize - 1) - (samples.dtype.kind == "u")
+        return samples.astype(np.float32, copy=False)
 
     def frames_near(self, sample: float) -> tuple[int, Iterator[Any]]:
         """The frames from one at or before this sample on, and the number of their first sample."""
@@ -118,16 +139,6 @@ class SoundTrack:
                     "Convert it first, as in: ffmpeg -i clip.mp4 -c:v copy even.mp4"
                 )
             yield frame
-
-
-def _samples(frame: Any) -> NDArray[np.float32]:
-    """A frame as (frames, channels), which may be a view of it."""
-    stored = frame.to_ndarray()
-    samples: NDArray[Any] = stored.T if frame.format.is_planar else stored.reshape(frame.samples, -1)
-    if samples.dtype.kind == "f":
-        return samples.astype(np.float32, copy=False)
-    full = 2.0 ** (8 * samples.itemsize - 1)
-    return (samples / full - (samples.dtype.kind == "u")).astype(np.float32)
 
 
 def _finished(samples: NDArray[np.float32]) -> NDArray[np.float32]:

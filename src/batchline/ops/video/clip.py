@@ -106,7 +106,7 @@ class VideoClip(Op):
 
         def read() -> Any:
             with videos.opened(row) as demuxer:
-                run = PictureTrack(demuxer).run(self.frames, self.stride, place)
+                run = PictureTrack(demuxer).run(self.frames, self.stride, place, only_times=True)
                 return sound_between(demuxer, run.start, run.end)
 
         samples, rate = scope.shared((self, videos, row, place), read)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core import collate
-from batchline.core.column import Column, DerivedColumn, inputs_of, walk
+from batchline.core import buffers, collate
+from batchline.core.column import AddressableColumn, Column, DerivedColumn, RowAddresses, inputs_of, walk
 from batchline.core.errors import Error
 from batchline.core.field import Field
 from batchline.core.hashing import RandomStep
@@ -61,17 +61,21 @@ def _inputs_in_chain(column: Column) -> tuple[Column, ...]:
     return () if isinstance(column, _FirstFrames) else inputs_of(column)
 
 
-class _ClipFrames(Column):
+class _ClipFrames(AddressableColumn):
     """The frames of one clip, one a row."""
 
     def __init__(self, field: Field, frames: NDArray[Any]) -> None:
-        self.field, self.frames = field, frames
+        self.field, self.frames = field.replace(shape=frames.shape[1:]), np.ascontiguousarray(frames)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def read(self, rows: Rows, keys: Keys) -> Values:
-        return self.frames[rows] if self.field.is_dense else [self.frames[row] for row in rows.tolist()]
+        """Copies, since ops may work in place, and a frame may be read twice."""
+        return self.frames[rows]
+
+    def locate(self, rows: Rows) -> RowAddresses:
+        return RowAddresses(self.frames.ctypes.data + rows * self.frames.strides[0], self.frames.strides[1:], self)
 
 
 class _ClipStep(RandomStep):
@@ -114,11 +118,28 @@ class Framewise(DerivedColumn):
         for slot in range(len(rows)):
             row, key = rows[slot : slot + 1], keys[slot : slot + 1]
             frames = videos.read(row, key)[0] if whole is None else whole[slot]
-            chain = self.relinked(
-                _ClipFrames(self.first_frames.field, frames), [_ClipStep(step, row, key) for step in self.steps]
-            )
-            batch[slot] = collate.stack(chain.read(np.arange(len(frames)), key.repeat(len(frames))), chain.field)
+            steps = [_ClipStep(step, row, key) for step in self.steps]
+            chain = self.relinked(_ClipFrames(self.first_frames.field, frames), steps)
+            numbers, shared_keys = np.arange(len(frames)), key.repeat(len(frames))
+            if chain.traits.calls_user or not (len(frames) and hasattr(chain, "read_into")):
+                batch[slot] = collate.stack(chain.read(numbers, shared_keys), chain.field)
+                continue
+            if not self.field.is_dense:  # one frame shows the size of all
+                shape = len(frames), *chain.read(numbers[:1], key)[0].shape
+                batch = _with_room(batch, slot, shape, self.field)
+            chain.read_into(batch[slot], numbers, shared_keys)
         return batch
 
     def lengths(self, rows: Rows, keys: Keys) -> Rows:
         return self.inputs[0].lengths(rows, keys)
+
+
+def _with_room(batch: Any, slot: int, shape: tuple[int, ...], field: Field) -> Any:
+    """The batch, with room for a clip in `slot`. It is one array while clips are alike, which spares stacking them."""
+    if slot == 0 and field.shape[0] is not None:
+        return buffers.empty((len(batch), *shape), field.dtype)
+    if isinstance(batch, np.ndarray) and batch.shape[1:] == shape:
+        return batch
+    batch = list(batch)
+    batch[slot] = buffers.empty(shape, field.dtype)
+    return batch
