@@ -1,6 +1,7 @@
 """Field, which describes the values of a column."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -23,6 +24,16 @@ class Padding(NamedTuple):
             return self.value is None or dtype.kind not in "iub" or np.array(self.value).astype(dtype) == self.value
 
 
+class Link(NamedTuple):
+    """How a field belongs to an image. `ds.annotate` sets it."""
+
+    image: str | None = None  # the field that a mask, boxes or points mark; None for the only or the usual one
+    boxes: str | None = None  # the field of boxes for each of which it has an entry; for boxes, once all are named
+    mirrored: tuple[int, ...] | None = None  # for each point, the one whose place it takes in a mirror
+    fill: float | None = None  # a mask's value beyond the image
+    has_channels: bool = False  # whether a mask of three axes is (height, width, channels), and not one an object
+
+
 @dataclass(frozen=True, repr=False)
 class Field:
     """The type of one row of a column, as `ds.fields` gives it.
@@ -38,6 +49,7 @@ class Field:
         padding: How batches are padded, if `bl.Pad` has said so.
         filler: What pads the field otherwise, such as silence on a log scale. None is each row's lowest value.
         value_range: The values of black and white, where the ops that made the field tell.
+        link: For annotations, the image and the boxes that they belong to.
 
     >>> bl.Field("image", np.dtype(np.uint8), (None, None, 3))
     Field(image uint8 (None, None, 3))
@@ -53,6 +65,12 @@ class Field:
     filler: float | None = 0
     value_range: tuple[float, float] | None = field(default=None, compare=False)
     frame_rate: float | None = None
+    link: Link = field(default=Link(), compare=False)
+
+    @property
+    def holds_instances(self) -> bool:
+        """Whether each row is a stack of masks, one for each object."""
+        return self.kind == "mask" and len(self.shape) == 3 and not (self.link.has_channels or self.channels_first)
 
     @property
     def is_numeric(self) -> bool:
@@ -72,7 +90,7 @@ class Field:
     @property
     def is_padded(self) -> bool:
         """Whether batches pad this field and add its lengths. Images and masks are resized instead."""
-        is_picture = self.kind == "image" or (self.kind == "mask" and len(self.shape) == 2)  # instances are padded
+        is_picture = self.kind == "image" or (self.kind == "mask" and not self.holds_instances)
         return self.padding is not None or (self.is_numeric and not is_picture and self.shape[:1] == (None,))
 
     def replace(self, **changes: Any) -> Self:
@@ -133,3 +151,15 @@ def main_field(fields: Mapping[str, Field], kind: Kind) -> str | None:
 def class_name(field: Field, label: int) -> str:
     """The name of a label, or its number where it has none."""
     return field.classes[label] if field.classes and 0 <= label < len(field.classes) else str(label)
+
+
+def mirrored_points(names: Sequence[str]) -> tuple[int, ...]:
+    """For each named point, the number of its twin on the other side, or its own. As in `left_eye` or `RKnee`."""
+    sides = {"left": "right", "right": "left", "l": "r", "r": "l"}
+    words = [re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", str(name)) for name in names]
+    plain = [[word.lower() for word in own] for own in words]
+    twins = [[sides.get(word, word) for word in own] for own in plain]
+    is_paired = [
+        twin != own and plain.count(own) == 1 == plain.count(twin) for own, twin in zip(plain, twins, strict=True)
+    ]
+    return tuple(plain.index(twin) if is_paired[number] else number for number, twin in enumerate(twins))

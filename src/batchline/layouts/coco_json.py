@@ -15,25 +15,26 @@ from numpy.typing import NDArray
 
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image import EncodedImages
-from batchline.codecs.image.masks import polygon_mask, row_files, run_length_mask, upright_frame
+from batchline.codecs.image.frames import OnPictures
+from batchline.codecs.image.masks import polygon_mask, run_length_mask
 from batchline.codecs.image.pixels import UndecodableError, check_size
-from batchline.core.column import Column, DerivedColumn
+from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError
-from batchline.core.field import Field
+from batchline.core.field import Field, mirrored_points
 from batchline.core.memory import ArrayColumn, TextColumn
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Keys, Rows, stable_order
 from batchline.core.views import Take
 from batchline.dataset.dataset import Dataset
 from batchline.layouts.base import FileView
-from batchline.layouts.objects import BOXES, INSTANCE_MASKS, Placed, per_object, points_field, stored_labels
+from batchline.layouts.objects import BOXES, INSTANCE_MASKS, PER_BOX, Placed, per_object, points_field, stored_labels
 from batchline.storage.cache import Arrays
 from batchline.storage.files import File
 from batchline.storage.paths import PathIds, Paths, pack
 from batchline.storage.trees import DiskTree
 
 PICTURES_TRIED = 8
-CATEGORY_IDS = Field("array", np.dtype(np.int64), (None,), filler=-1)
+CATEGORY_IDS = Field("array", np.dtype(np.int64), (None,), filler=-1, link=PER_BOX)
 S = TypeVar("S", bound=msgspec.Struct)
 
 
@@ -48,6 +49,7 @@ class _CocoCategory(msgspec.Struct, gc=False):
     id: int
     name: str | int
     supercategory: Any = None
+    keypoints: Any = None  # their names
 
 
 class _CocoAnnotation(msgspec.Struct, gc=False):
@@ -92,7 +94,11 @@ def dataset(
         columns["category_id"] = per_object(found["category_id"][found["category"]], counts, CATEGORY_IDS)
         columns["crowd"] = per_object(found["crowd"], counts)
         if "points" in found:
-            points = per_object(found["points"], counts, points_field(found["points"].shape[1]))
+            points = per_object(
+                found["points"],
+                counts,
+                points_field(found["points"].shape[1], tuple(found["mirrored"].tolist()) or None),
+            )
             columns["points"] = Placed(points, sizes, pictures)
         if masks:
             spans = per_object(found["spans"], counts, Field("array", np.dtype(np.int64), (None, 2)))
@@ -105,7 +111,7 @@ def dataset(
 
 
 def _arrays(files: FileView, path: str, masks: bool) -> Arrays:
-    return files.cached("coco", [path], lambda: _parse(files.file(path), masks), masks)
+    return files.cached("coco 2", [path], lambda: _parse(files.file(path), masks), masks)
 
 
 def _pictures(files: FileView, paths: list[str]) -> Dataset:
@@ -183,7 +189,7 @@ class _Captions(TextColumn):
         self.values = values
 
 
-class _Segmentations(DerivedColumn):
+class _Segmentations(OnPictures):
     """Each object's mask, from its span of the JSON file."""
 
     def __init__(self, file: File, spans: Column, sizes: NDArray[Any], pictures: Column) -> None:
@@ -194,12 +200,10 @@ class _Segmentations(DerivedColumn):
         return self.inputs[0].lengths(rows, keys)
 
     def read(self, rows: Rows, keys: Keys) -> list[NDArray[np.uint8]]:
-        spans, sizes, pictures = self.inputs
+        spans, sizes, _ = self.inputs
         values = []
-        for own, size, picture in zip(
-            spans.read(rows, keys), sizes.read(rows, keys), row_files(pictures, rows), strict=True
-        ):
-            height, width = size.tolist() if size.min() > 0 else upright_frame(picture)[0]
+        for own, size, picture in zip(spans.read(rows, keys), sizes.read(rows, keys), self.pictures(rows), strict=True):
+            height, width = size.tolist() if size.min() > 0 else picture.frame().size
             try:
                 check_size(height, width)
                 masks = [self._mask(start, length, height, width) for start, length in own.tolist()]
@@ -258,7 +262,7 @@ def _flattened(document: _CocoDocument, data: bytes | None) -> Arrays:
         return found | {"captions": texts.data, "caption_sizes": texts.lengths}
     objects = _objects(annotations, document.categories, data)
     order = stable_order(rows)
-    categories = {name: objects.pop(name) for name in ("classes", "category_id")}
+    categories = {name: objects.pop(name) for name in ("classes", "category_id", "mirrored") if name in objects}
     counts = np.bincount(rows, minlength=len(images))
     return found | categories | {"counts": counts} | {name: values[order] for name, values in objects.items()}
 
@@ -287,6 +291,7 @@ def _objects(annotations: list[_CocoAnnotation], categories: list[_CocoCategory]
                 raise ValueError(f"the keypoints of annotations[{number}] are not triples of x, y and visibility")
             points[number, : len(own)] = own
         found["points"] = points.reshape(count, -1, 3)
+        found["mirrored"] = _mirrored(categories, most // 3)
     if data is not None:
         spans, at = [], 0
         for each in annotations:  # any text that equals an object's own serves as well
@@ -294,6 +299,15 @@ def _objects(annotations: list[_CocoAnnotation], categories: list[_CocoCategory]
             spans.append((at, len(each.segmentation)))
         found["spans"] = np.array(spans, np.int64).reshape(-1, 2)
     return found
+
+
+def _mirrored(categories: list[_CocoCategory], count: int) -> Rows:
+    """Each keypoint's twin in a mirror. It is empty if none are named, and -1 where the categories disagree."""
+    lists = [
+        each.keypoints for each in categories if isinstance(each.keypoints, list) and 0 < len(each.keypoints) <= count
+    ]
+    twins = {(*mirrored_points(names), *range(len(names), count)) for names in lists}
+    return np.array(twins.pop() if len(twins) == 1 else [-1] * count * bool(twins), np.int64)
 
 
 def _places(known: Sequence[object], wanted: Iterable[object], noun: str) -> Rows:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.image.masks import row_files, turn_to_fit
+from batchline.codecs.image.frames import OnPictures, turn_to_fit
 from batchline.codecs.image.pixels import UPRIGHT, Orientation
 from batchline.codecs.media import kind_by_name
-from batchline.core.column import Column, DerivedColumn
+from batchline.core.column import Column
 from batchline.core.errors import Error
-from batchline.core.field import Field
+from batchline.core.field import Field, Link
 from batchline.core.hashing import digest
 from batchline.core.memory import ArrayColumn, RaggedColumn
 from batchline.core.ragged import Ragged
@@ -24,24 +24,25 @@ from batchline.layouts.base import FileView
 from batchline.storage.paths import without_extension
 
 BOXES = Field("boxes", np.dtype(np.float32), (None, 4))
-INSTANCE_MASKS = Field("mask", np.dtype(np.uint8), (None, None, None))
+PER_BOX = Link(boxes="boxes")
+INSTANCE_MASKS = Field("mask", np.dtype(np.uint8), (None, None, None), link=PER_BOX)
 CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
 PICTURE_FOLDER = re.compile(r"(?i)(jpeg|png|rgb)?[-_ ]?(images?|imgs?|img_dir)/")
 
 
 def labels_field(classes: Sequence[str] | None) -> Field:
     """The field of one class number a box."""
-    return Field("class", np.dtype(np.int64), (None,), list(classes) if classes else None, filler=-1)
+    return Field("class", np.dtype(np.int64), (None,), list(classes) if classes else None, filler=-1, link=PER_BOX)
 
 
-def points_field(count: int) -> Field:
-    """The field of `count` keypoints a box."""
-    return Field("points", np.dtype(np.float32), (None, count, 3))
+def points_field(count: int, mirrored: tuple[int, ...] | None) -> Field:
+    """The field of `count` keypoints a box, and which take each other's places in a mirror."""
+    return Field("points", np.dtype(np.float32), (None, count, 3), link=PER_BOX._replace(mirrored=mirrored))
 
 
 def per_object(values: NDArray[Any], counts: Rows, field: Field | None = None) -> Column:
     """A column from the values of all objects in order, of which each picture has `counts`."""
-    return RaggedColumn(Ragged.end_to_end(values, counts), field or Field("array", values.dtype, (None,)))
+    return RaggedColumn(Ragged.end_to_end(values, counts), field or Field("array", values.dtype, (None,), link=PER_BOX))
 
 
 def stored_labels(labels: Rows, counts: Rows, classes: Sequence[str]) -> Column:
@@ -52,7 +53,7 @@ def stored_labels(labels: Rows, counts: Rows, classes: Sequence[str]) -> Column:
     return Retyped(numbers, labels_field(classes))
 
 
-class Placed(DerivedColumn):
+class Placed(OnPictures):
     """Boxes, points or instance masks on the upright picture. `sizes` holds the height and width they were made for."""
 
     def __init__(self, values: Column, sizes: NDArray[Any], pictures: Column) -> None:
@@ -62,11 +63,9 @@ class Placed(DerivedColumn):
         return self.inputs[0].lengths(rows, keys)
 
     def read(self, rows: Rows, keys: Keys) -> list[NDArray[Any]]:
-        values, sizes, pictures = self.inputs
+        values, sizes, _ = self.inputs
         placed = []
-        for own, size, file in zip(
-            values.read(rows, keys), sizes.read(rows, keys), row_files(pictures, rows), strict=True
-        ):
+        for own, size, file in zip(values.read(rows, keys), sizes.read(rows, keys), self.pictures(rows), strict=True):
             height, width = own.shape[1:] if self.field.kind == "mask" else size.tolist()
             declared = (height, width) if height > 0 and width > 0 else None
             needs_frame = len(own) or (declared and self.field.kind == "mask")

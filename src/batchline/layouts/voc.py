@@ -8,7 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from batchline.codecs.image.masks import EncodedMasks, row_files
+from batchline.codecs.image.frames import row_files
+from batchline.codecs.image.masks import EncodedMasks
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.hashing import digest

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.image.masks import RowFile, polygon_mask, row_files, upright_frame
-from batchline.core.column import Column, DerivedColumn
+from batchline.codecs.image.frames import OnPictures, RowFile, row_files
+from batchline.codecs.image.masks import polygon_mask
+from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field
 from batchline.core.rows import Keys, Rows
@@ -36,6 +37,7 @@ class YoloSettings(NamedTuple):
     classes: list[str] | None
     keypoints: tuple[int, int] | None  # how many an object has, and how many numbers each takes
     masks: bool
+    mirrored: tuple[int, ...] | None = None  # `flip_idx`
 
 
 def find(files: FileView, *, masks: bool = False) -> LayoutMatch | None:
@@ -171,14 +173,15 @@ def _settings(
         if not isinstance(names, list) or (names and int(config.get("nc") or len(names)) != len(names)):
             raise ValueError
         count, size = map(int, shape or (0, 2))
-        if size not in (2, 3) or count < 0:
+        mirrored = tuple(map(int, config.get("flip_idx") or ())) if count else ()
+        if size not in (2, 3) or count < 0 or (mirrored and sorted(mirrored) != list(range(count))):
             raise ValueError
     except (ValueError, KeyError, TypeError) as error:
         raise Error(
             f"{files.location(path)} must have one of its `names` for each class from 0 to `nc` - 1, and any "
-            "`kpt_shape` must be like [17, 3]. Mend it."
+            "`kpt_shape` must be like [17, 3], with each keypoint once in any `flip_idx`. Mend it."
         ) from error
-    return YoloSettings(list(map(str, names)) or None, (count, size) if count else None, masks)
+    return YoloSettings(list(map(str, names)) or None, (count, size) if count else None, masks, mirrored or None)
 
 
 def _listed_pictures(files: FileView, path: str) -> list[str]:
@@ -232,7 +235,7 @@ def _dataset(
     if not has_label.any():
         return objects.unannotated(files, split, pictures, "label files")
     fields = {"boxes": objects.BOXES, "labels": objects.labels_field(settings.classes)}
-    fields |= {"points": objects.points_field(settings.keypoints[0])} if settings.keypoints else {}
+    fields |= {"points": objects.points_field(settings.keypoints[0], settings.mirrored)} if settings.keypoints else {}
     fields |= {"masks": objects.INSTANCE_MASKS} if settings.masks else {}
     inputs = files.media(labels, "bytes"), files.media(pictures, "bytes")
     return files.dataset(
@@ -240,7 +243,7 @@ def _dataset(
     )
 
 
-class _YoloColumn(DerivedColumn):
+class _YoloColumn(OnPictures):
     """One field of the label files. Their numbers are shares of the upright picture's width and height."""
 
     def __init__(
@@ -250,7 +253,8 @@ class _YoloColumn(DerivedColumn):
         self.has_label, self.settings = has_label, settings
 
     def read(self, rows: Rows, keys: Keys) -> list[NDArray[Any]]:
-        labels, pictures = (row_files(column, rows) for column in self.inputs)
+        labels = row_files(self.inputs[0], rows)
+        pictures = row_files(self.inputs[1], rows) if self.field.kind == "class" else self.pictures(rows)
         return [
             self._value(self._objects(label) if is_there else [], label, picture)
             for label, picture, is_there in zip(labels, pictures, self.has_label[rows].tolist(), strict=True)
@@ -259,7 +263,7 @@ class _YoloColumn(DerivedColumn):
     def _value(self, lines: list[NDArray[np.float64]], label: RowFile, picture: RowFile) -> NDArray[Any]:
         if self.field.kind == "class":
             return np.array([line[0] for line in lines], np.int64)
-        height, width = upright_frame(picture)[0]
+        height, width = picture.frame().size
         scale, keypoints = np.array([width, height]), self.settings.keypoints
         if keypoints and self.field.kind == "points":
             points = np.array([line[5:] for line in lines]).reshape(-1, *keypoints)
@@ -289,7 +293,7 @@ class _YoloColumn(DerivedColumn):
         return found
 
     def _numbers(self, words: list[str]) -> NDArray[np.float64]:
-        classes, keypoints, _ = self.settings
+        classes, keypoints, *_ = self.settings
         line = np.array(words, np.float64)
         if keypoints and len(line) != 5 + keypoints[0] * keypoints[1]:
             raise ValueError(f"{len(line)} numbers are not a class, a box and the keypoints of kpt_shape {keypoints}")

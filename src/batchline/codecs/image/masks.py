@@ -1,88 +1,31 @@
-"""Masks from picture files, polygons and run lengths, and the check that annotations fit their picture."""
+"""Masks from picture files, polygons and run lengths."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image.column import open_picture
+from batchline.codecs.image.frames import OnPictures, RowFile, row_files, turn_to_fit
 from batchline.codecs.image.pillow import PillowPicture
 from batchline.codecs.image.pixels import UPRIGHT, Orientation, Pixels, UndecodableError
 from batchline.codecs.image.png import Png
-from batchline.core.column import Column, DerivedColumn
+from batchline.core.column import Column
 from batchline.core.errors import RecordError
 from batchline.core.field import Field
-from batchline.core.rows import Keys, Rows, fixed_keys
-from batchline.core.views import source_rows
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.core.rows import Keys, Rows
+from batchline.core.scope import stage
+from batchline.storage.blobs import Buffer
 
 SAMPLED_MASKS = 8
 SUBPIXELS = 5  # COCO traces outlines on a grid this much finer than the pixels
 FARTHEST_VERTEX = 1 << 17
 
 
-class RowFile(NamedTuple):
-    """The file behind one row."""
-
-    blobs: Blobs
-    row: int
-
-    @property
-    def name(self) -> str:
-        return self.blobs.where(self.row)
-
-    def read(self) -> Buffer:
-        return self.blobs.fetch(np.array([self.row]))[0]
-
-
-def row_files(files: Column, rows: Rows) -> Iterator[RowFile]:
-    """The file of each row, for any view of stored files."""
-    found = {}
-    for part in source_rows(files, rows, fixed_keys(len(rows))):
-        slots = range(len(rows)) if part.slots is None else part.slots.tolist()
-        for slot, row in zip(slots, part.rows.tolist(), strict=True):
-            found[slot] = RowFile(cast(Blobs, part.column), row)
-    return map(found.__getitem__, range(len(rows)))
-
-
-def upright_frame(file: RowFile) -> tuple[tuple[int, int], Orientation]:
-    """A picture's height and width once it is upright, and the steps that make it so."""
-    try:
-        picture: Any = open_picture(file.read())
-    except UndecodableError as error:
-        raise RecordError(f"{file.name} {error}") from error
-    return picture.size, picture.orientation
-
-
-def turn_to_fit(file: RowFile, size: tuple[int, int] | None, what: str, turned: Orientation = UPRIGHT) -> Orientation:
-    """The steps that bring annotations made for a picture of `size` onto the upright picture. Raises if in doubt.
-
-    `turned` is the orientation that they have been given already.
-    """
-    try:
-        upright, orientation = upright_frame(file)
-    except RecordError:  # which the picture's own field reports
-        return UPRIGHT
-    stored = orientation.upright_size(upright)
-    if size not in (None, upright, stored):
-        raise RecordError(
-            f"{file.name} has {upright[1]} x {upright[0]} pixels, and {what} made for {size[1]} x {size[0]}. "
-            "Use the pictures that were annotated, or scale the annotations to these."
-        )
-    if orientation == UPRIGHT or (orientation == turned and size == upright):
-        return UPRIGHT
-    if size is None or stored == upright:
-        raise RecordError(
-            f"{file.name} is turned by its EXIF orientation, and nothing tells whether {what} made before or after "
-            "that. If after, save it upright with PIL.ImageOps.exif_transpose. If before, delete its EXIF data."
-        )
-    return UPRIGHT if size == upright else orientation
-
-
-class EncodedMasks(DerivedColumn):
+class EncodedMasks(OnPictures):
     """Picture files as (height, width) integers as they are stored. Colours become the numbers 0xRRGGBB.
 
     With the files of the annotated `pictures`, each mask is checked against its own as it is read.
@@ -92,18 +35,22 @@ class EncodedMasks(DerivedColumn):
         samples = []
         for file in row_files(files, np.arange(0, len(files), len(files) // SAMPLED_MASKS + 1)):
             with suppress(RecordError):
-                samples.append(_mask_pixels(file)[0])
+                samples.append(_mask_pixels(file, file.read())[0])
         self.has_colors = any(pixels.ndim == 3 for pixels in samples)
         dtype = np.dtype(np.int32) if self.has_colors else np.result_type(np.uint8, *samples)
         inputs = [files] if pictures is None else [files, pictures]
         super().__init__(inputs, Field("mask", dtype, (None, None)), frees_gil=True)
 
     def read(self, rows: Rows, keys: Keys) -> list[Pixels]:
-        files = zip(*(row_files(column, rows) for column in self.inputs), strict=True)
-        return [self._mask(*each) for each in files]
+        with stage("read"):
+            contents = self.inputs[0].read(rows, keys)
+        files = row_files(self.inputs[0], rows, exif=self.exif)
+        pictures = self.pictures(rows) if len(self.inputs) > 1 else [None] * len(rows)
+        with stage("decode"):
+            return list(map(self._mask, files, contents, pictures))
 
-    def _mask(self, file: RowFile, picture: RowFile | None = None) -> Pixels:
-        pixels, turned = _mask_pixels(file)
+    def _mask(self, file: RowFile, data: Buffer, picture: RowFile | None) -> Pixels:
+        pixels, turned = _mask_pixels(file, data)
         if self.has_colors and pixels.dtype == np.uint8:
             pixels = np.atleast_3d(pixels) * np.array([1 << 16, 1 << 8, 1], np.int32)
             pixels = pixels.sum(2, np.int32)
@@ -124,10 +71,12 @@ def as_masks(masks: Column, image: Column | None = None) -> Column | None:
     return None if files is None else EncodedMasks(files, None if image is None else stored_bytes(image))
 
 
-def _mask_pixels(file: RowFile) -> tuple[Pixels, Orientation]:
+def _mask_pixels(file: RowFile, data: Buffer) -> tuple[Pixels, Orientation]:
     """Upright stored integers, with three channels only where these differ."""
     try:
-        picture: Any = open_picture(file.read())
+        picture: Any = open_picture(data)
+        if not file.exif:
+            picture.size, picture.orientation = picture.orientation.upright_size(picture.size), UPRIGHT
         is_bilevel = isinstance(picture, PillowPicture) and getattr(picture.unread, "mode", "") == "1"
         bits = picture.bits if isinstance(picture, Png) and picture.colour_type == 0 else 1 if is_bilevel else 8
         pixels = picture.decode("native")

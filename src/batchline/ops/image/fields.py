@@ -45,8 +45,8 @@ class AxisOrder(NamedTuple):
             return None
         if len(field.shape) == 2:
             return cls(False, False)
-        if field.channels_first or field.kind == "image":
-            return cls(True, field.channels_first)
+        if field.channels_first or field.kind in ("image", "mask"):
+            return cls(True, field.channels_first or field.holds_instances)
         first, last = field.shape[0] in USUAL_CHANNELS, field.shape[2] in USUAL_CHANNELS
         return cls(True, first) if first != last else None
 
@@ -75,7 +75,7 @@ class AxisOrder(NamedTuple):
 
 
 def _holds_real_arrays(field: Field) -> bool:
-    return field.kind in ("image", "array") and field.dtype.kind in "biuf" and field.dtype.itemsize <= 8
+    return field.kind in ("image", "array", "mask") and field.dtype.kind in "biuf" and field.dtype.itemsize <= 8
 
 
 def check_image_rank(field: Field) -> None:
