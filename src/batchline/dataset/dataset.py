@@ -242,6 +242,9 @@ class Dataset:
         if function is not None and not isinstance(function, Mapping):
             return self._with(map_samples(self.columns, as_op(function))).map(**ops)
         groups = self._op_groups([*(function or {}).items(), *ops.items()])
+        added = self._added_fields(groups)
+        if later := {names: groups.pop(names) for names in list(groups) if not added.isdisjoint(names)}:
+            return self.map(groups).map(later)
         draws.refuse_stranded_annotations(self.columns, groups)
         draws.refuse_unaligned(self.columns, groups)
         columns = dict(self.columns)
@@ -347,12 +350,27 @@ class Dataset:
         if not all(isinstance(names, tuple) and names for names, _ in groups):
             raise Error('map takes a dict from tuples of field names to ops, as in ds.map({("a", "b"): ops}).')
         names = [name for group, _ in groups for name in group]
+        listed_ops = {group: as_ops(steps) for group, steps in groups}
+        added = {name for ops in listed_ops.values() for op in ops for name in op.added_fields}
         for name in names:
-            if name not in self:
+            if name not in self and name not in added:
                 raise unknown_name("field", name, self.columns)
             if names.count(name) > 1:
                 raise Error(f"The field {name!r} is named twice, so the order of its ops is unclear. Call map twice.")
-        return {group: as_ops(steps) for group, steps in groups}
+        return listed_ops
+
+    def _added_fields(self, groups: Mapping[tuple[str, ...], Sequence[Op]]) -> set[str]:
+        """The fields that the ops add, none of which may take the place of another."""
+        added: set[str] = set()
+        for names, op in ((names, op) for names, ops in groups.items() for op in ops):
+            for name in op.added_fields:
+                if name in self or name in added or name in names or len(names) > 1:
+                    raise Error(
+                        f"{op!r} adds the field {name!r}, and there would be two. Move the other away first: "
+                        f'ds.rename({name}="other_{name}"), or leave it out with select. Map one field at a time.'
+                    )
+                added.add(name)
+        return added
 
     def _with(self, columns: Mapping[str, Column]) -> "Dataset":
         return Dataset(columns, ids=self.ids)

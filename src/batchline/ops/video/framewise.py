@@ -99,8 +99,8 @@ class Framewise(DerivedColumn):
             kind="video" if chain.field.kind == "image" else "array",
             shape=(videos.field.shape[0], *chain.field.shape),
         )
-        calls_user = chain.traits.calls_user
-        super().__init__([videos], field, steps=self.chain_steps, calls_user=calls_user, frees_gil=True)
+        draws, calls_user = chain.traits.draws - self.first_frames.traits.draws, chain.traits.calls_user
+        super().__init__([videos], field, steps=self.chain_steps, draws=draws, calls_user=calls_user, frees_gil=True)
 
     def relinked(self, frames: Column, steps: Any) -> Column:
         """A copy of the chain that begins at `frames`, and draws from these steps."""
