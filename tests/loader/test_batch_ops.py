@@ -119,7 +119,7 @@ def test_vectors_numbers_and_padded_rows():
 
 
 def test_the_stored_rows_are_left_alone():
-    images = np.random.default_rng(0).random((8, 4, 4, 3), np.float32)
+    images = np.random.default_rng(0).random((8, 5, 5, 3), np.float32)
     before = images.copy()
     list(bl.Loader(bl.Dataset({"image": images, "label": np.arange(8)}), 4, batch_ops=[bl.MixUp(), bl.CutMix()]))
     assert np.array_equal(images, before)

@@ -49,6 +49,7 @@ class BatchMaker:
         unpack: The names to give as a tuple, if not all as a dict.
         bucketed: The field that is padded to its bucket's width.
         as_lists: Whether rows that differ in shape are listed, unless `bl.Pad` gives them one length.
+        batch_ops: As the Loader takes them.
         skip: Whether another row stands in for a bad one.
         mask: Whether batches have `_mask`.
     """
@@ -62,6 +63,7 @@ class BatchMaker:
         unpack: Sequence[str] | None,
         bucketed: str | None,
         as_lists: bool,
+        batch_ops: Any,
         skip: bool,
         mask: bool,
     ) -> None:
@@ -75,8 +77,14 @@ class BatchMaker:
         self.names, self.has_mask = list(fields) if self.unpack is None else self.unpack, mask
         self.ds = ds if unpack is None else ds.select(*dict.fromkeys(filter(None, map(fields.get, self.names))))
         self.target = target_for(to, device, self.ds.fields)
+        self.batch_ops, self.is_random = None, self.ds.traits.is_random
+        if batch_ops:
+            from batchline.loader.batch_ops import BatchOps
+
+            self.batch_ops = BatchOps(batch_ops, self.ds, self.listed)
+            self.is_random |= self.batch_ops.is_random
         # Reading several steps at once spreads the cost of Python's calls over them.
-        self.reads_steps_together = not self.ds.traits.needs_whole_batches and all(
+        self.reads_steps_together = not (self.ds.traits.needs_whole_batches or batch_ops) and all(
             not field.is_padded and (field.is_dense or not field.is_numeric) for field in self.ds.fields.values()
         )
         self.holds_pictures = _holds_whole_pictures(self.ds) and not self.ds.traits.needs_whole_batches
@@ -132,7 +140,7 @@ class BatchMaker:
             if not result.skipped:  # it did not happen again, but it must not be lost
                 raise
             return None
-        return self._finish(values, planned.rows, planned.real, result)
+        return self._finish(values, planned.rows, planned.keys, planned.real, result)
 
     def _make_each(self, planned: PlannedBatches, result: TaskResult) -> None:
         for step, (rows, keys, real) in enumerate(zip(*planned[:3], strict=True)):
@@ -151,7 +159,7 @@ class BatchMaker:
                     rows[slot], keys[slot] = self._stand_in(planned.lap, int(rows[slot]), int(keys[slot]), width, error)
                     real[slot] = False
                 values = self._read(rows, keys, width, {})
-            self._finish(values, rows[None], real[None], result)
+            self._finish(values, rows[None], keys[None], real[None], result)
 
     def _stand_in(self, lap: Lap, row: int, key: int, width: int | None, error: RecordError) -> tuple[int, int]:
         rows, keys = lap.stand_ins(row, key, width, STAND_IN_TRIES)
@@ -202,10 +210,12 @@ class BatchMaker:
         if self.holds_pictures:
             self.picture_bytes = max(self.picture_bytes or 0, (scope.current.picture_bytes - bytes_before) // count)
 
-    def _finish(self, values: dict[str, Any], rows: Rows, real: Any, result: TaskResult) -> None:
+    def _finish(self, values: dict[str, Any], rows: Rows, keys: Keys, real: Any, result: TaskResult) -> None:
         """Cut the values of `len(real)` steps into batches."""
         if self.has_mask:
             values[MASK] = real.flatten()
+        if self.batch_ops is not None:
+            values = self.batch_ops(values, rows[0], keys[0], real[0])
         parts = [self._cut(name, values[name], real.shape) for name in self.names]
         result.size += sum(map(_bytes_in, values.values()))
         result.rows += list(rows)

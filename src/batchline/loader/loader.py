@@ -42,6 +42,7 @@ class Loader:
         weights: One number a row, or "balanced". An epoch then draws `len(ds)` rows with replacement.
         buckets: A `Buckets`, to batch rows of similar length, perhaps as many as fit a budget.
         ragged: "pad" the fields whose rows differ in length, or give all that differ in shape as a "list" of arrays.
+        batch_ops: `MixUp`, `CutMix`, functions from a batch to a batch, or a random choice of them, to run in turn.
         shard: `(rank, world_size)`, True to ask the running job, or False to read every row.
         on_error: "raise", or "skip" to put a masked row in place of a bad one and list it in `skipped`.
         threads: By default this process's share of the cores. With 0, batches are made on the caller's thread.
@@ -69,6 +70,7 @@ class Loader:
         weights: Any = None,
         buckets: Buckets | None = None,
         ragged: Literal["pad", "list"] = "pad",
+        batch_ops: Any = (),
         shard: tuple[int, int] | bool | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
@@ -104,6 +106,7 @@ class Loader:
             unpack=unpack,
             bucketed=buckets.field if buckets else None,
             as_lists=ragged == "list",
+            batch_ops=batch_ops,
             skip=skip,
             mask=skip or last == "pad",
         )
@@ -112,7 +115,7 @@ class Loader:
             self.threads = whole_number("threads", threads)
 
         self._is_seed_given, self._seeds = seed is not None, None
-        if seed is None and (self._order.is_random or self._maker.ds.traits.is_random):
+        if seed is None and (self._order.is_random or self._maker.is_random):
             self._seeds = SeedSeries(self._maker.ds, self._wants_shard or tuple(self._shard or ALONE))
         self._seed = None if self._seeds else int(seed or 0)
         # In a job the seed is taken only at first use, so that a Loader that one rank makes for a `peek` takes none.
