@@ -22,6 +22,7 @@ def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, A
     if not views:
         raise Error(f"views needs at least one, as in ds.views({name!r}, big=(2, ops), plain=ops).")
     shared, made = SharedRows(attach_ops({name: columns[name]}, [])[name]), {}  # that notes the scale of stored values
+    source = columns[name] if shared.is_bypassed else shared
     for view, given in views.items():
         if view in columns and view != name:
             raise Error(f"There is already a field named {view!r}. Give the view another name.")
@@ -31,7 +32,7 @@ def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, A
         if adding := [op for op in ops if op.added_fields]:
             raise Error(f"{adding[0]!r} adds a field, which a view cannot. Give it to ds.map first.")
         draws.refuse_stranded_annotations(columns, {(name,): ops})
-        results = attach_ops({view: _EachRowRepeated(shared, count) if is_counted else shared}, ops)[view]
+        results = attach_ops({view: _EachRowRepeated(source, count) if is_counted else source}, ops)[view]
         made[view] = _StackedViews(shared, results, count) if is_counted else AfterSharedRead(shared, results)
     return {new: made.get(new, column) for old, column in columns.items() for new in (made if old == name else [old])}
 

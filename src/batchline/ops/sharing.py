@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.encoded import stored_bytes
 from batchline.core import collate, scope
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.ragged import Values
@@ -16,6 +17,7 @@ class SharedRows(DerivedColumn):
 
     def __init__(self, column: Column) -> None:
         super().__init__([column], column.field)
+        self.is_bypassed = column.field.kind == "video" and stored_bytes(column) is not None  # each clip seeks
 
     def borrow(self, rows: Rows, keys: Keys) -> list[Any]:
         """The values that are kept, which nobody may write to."""
@@ -47,7 +49,8 @@ class AfterSharedRead(DerivedColumn):
     def read(self, rows: Rows, keys: Keys) -> Values:
         shared: Any = self.inputs[0]
         with scope.sharing():
-            shared.borrow(rows, keys)
+            if not shared.is_bypassed:
+                shared.borrow(rows, keys)
             return self.read_results(rows, keys)
 
     def read_results(self, rows: Rows, keys: Keys) -> Values:
