@@ -250,9 +250,6 @@ def test_types_are_told_by_content():
 @pytest.mark.parametrize(
     ("data", "name"),
     [
-        (b"\0\0\0\x1cftypM4A \0\0\2\0M4A isomiso2" + bytes(99), "m4a"),
-        (b"\0\0\0\x20ftypisom\0\0\2\0isomiso2avc1mp41" + bytes(99), "mp4"),
-        (b"\x1aE\xdf\xa3\x9fB\x86\x81\1B\x82\x84webm" + bytes(99), "webm"),
         (b"ID3\3\0\0\0\0\0\x10" + bytes(16) + b"\xff\xf1\x50\x80" + bytes(99), "aac"),
         (b"#!AMR\n" + bytes(99), "amr"),
         (encoded(("AU", "PCM_16", "FILE")), "au"),

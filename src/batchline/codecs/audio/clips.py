@@ -15,6 +15,7 @@ from batchline.core import buffers, scope
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, Field
+from batchline.core.jit import Ints, OutFloats, c_function, kernel
 from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows, fixed_keys
 from batchline.core.views import SourceRows, read_sources, source_rows, sources
@@ -23,10 +24,16 @@ FLOAT32 = np.dtype(np.float32)
 PROBED_ROWS = 4  # whose headers give a field its rate and channels
 SURVEY_ROWS = 256  # whose headers give a message its list of rates
 _SCALES = {2: np.float32(2**-15), 4: np.float32(2**-31)}
+PYTHON_CLIP_SECONDS = 1e-5  # more than the kernel takes
+_KERNEL_TYPES = np.dtype(np.int16), FLOAT32
 _RATE = Field("array", np.dtype(np.int64))
 
 # Writes row i to the start of `out[bounds[i] : bounds[i + 1]]`, and the filler after it: (out, bounds, filler).
 WriteRows = Callable[[NDArray[np.float32], Rows, float], None]
+# The first frame to take of some clips of a batch, and the one after the last: (slots, their lengths, their rates).
+ChooseExcerpts = Callable[[Rows, Rows, Rows], tuple[Rows, Rows]]
+
+_memcpy = c_function("memcpy", "uintp", "uintp", "uintp", "uintp")
 
 
 class Clip(NamedTuple):
@@ -101,6 +108,10 @@ class ClipColumn(DerivedColumn):
     def rates(self, rows: Rows, keys: Keys) -> Rows:
         """Each clip's rate, without decoding. It is 0 where it is not known."""
 
+    def excerpts(self, rows: Rows, keys: Keys, choose: ChooseExcerpts) -> Iterable[Clip]:
+        """A part of each clip, which `choose` is asked for first. A column that can seek overrides this."""
+        return _cut_each(self.clips(rows, keys), choose)
+
     def read(self, rows: Rows, keys: Keys) -> Values:
         return self.batch_of(self.clips(rows, keys), len(rows))
 
@@ -110,21 +121,50 @@ class ClipColumn(DerivedColumn):
         # One clip read outside a Loader is beside no other, so it only has to match what the field does state.
         is_alone = count == 1 and not scope.current.is_in_loader
         clips = checked_clips(self, clips, is_alone=is_alone)
-        if field.is_dense:
-            batch = buffers.empty((count, *field.shape), FLOAT32)
-            for row, clip in zip(batch, clips, strict=True):
-                as_floats(clip.stored, row)
-            return batch
-        if is_alone or not count:
+        if not field.is_dense and (is_alone or not count):
             return [clip.samples for clip in clips]
         stored = [clip.stored for clip in clips]
-        return RaggedClips(np.fromiter(map(len, stored), np.int64), stored[0].shape[1:], partial(_write_each, stored))
+        batch = ragged_clips(stored, stored[0].shape[1:] if stored else field.shape[1:])
+        return batch.padded(field.shape[0] or 0, 0) if field.is_dense else batch
+
+
+def ragged_clips(stored: list[NDArray[Any]], channels: tuple[Any, ...]) -> RaggedClips:
+    """Clips' stored samples as one batch of floats."""
+    return RaggedClips(np.fromiter(map(len, stored), np.int64), channels, partial(_write_each, stored))
 
 
 def _write_each(clips: list[NDArray[Any]], out: NDArray[np.float32], bounds: Rows, filler: float) -> None:
+    if len(clips) > 1 and convert_and_pad.worth_loading(len(clips) * PYTHON_CLIP_SECONDS):
+        clips = [clip if clip.dtype in _KERNEL_TYPES and clip.flags.c_contiguous else as_floats(clip) for clip in clips]
+        addresses = np.array([clip.ctypes.data for clip in clips], np.int64)
+        counts, widths = np.array([clip.size for clip in clips]), np.array([clip.itemsize for clip in clips])
+        convert_and_pad(addresses, counts, widths, bounds * math.prod(out.shape[1:]), filler, out.reshape(-1))
+        return
     for clip, start, end in zip(clips, bounds[:-1].tolist(), bounds[1:].tolist(), strict=True):
         as_floats(clip, out[start : start + len(clip)])
         out[start + len(clip) : end] = filler
+
+
+@kernel()
+def convert_and_pad(addresses: Ints, counts: Ints, widths: Ints, bounds: Ints, filler: float, out: OutFloats) -> None:
+    """Put the `counts[i]` samples at `addresses[i]`, and then the filler, into `out[bounds[i] : bounds[i + 1]]`.
+
+    Samples that are 2 bytes wide are integers, and those of 4 are floats.
+    """
+    block = np.empty(2048, np.int16)
+    for i in range(len(addresses)):
+        row = out[bounds[i] : bounds[i + 1]]
+        samples, rest = row[: counts[i]], row[counts[i] :]
+        if widths[i] == 4:
+            _memcpy(samples.ctypes.data, np.uintp(addresses[i]), np.uintp(4 * len(samples)))
+        else:
+            for start in range(0, len(samples), len(block)):
+                part = samples[start : start + len(block)]
+                _memcpy(block.ctypes.data, np.uintp(addresses[i] + 2 * start), np.uintp(2 * len(part)))
+                for k in range(len(part)):
+                    part[k] = block[k] * np.float32(2**-15)
+        for k in range(len(rest)):
+            rest[k] = filler
 
 
 class MixedClips(ClipColumn, CheckedColumn):
@@ -135,6 +175,9 @@ class MixedClips(ClipColumn, CheckedColumn):
 
     def clips(self, rows: Rows, keys: Keys) -> Iterable[Clip]:
         return read_clips(self.inputs[0], rows, keys)
+
+    def excerpts(self, rows: Rows, keys: Keys, choose: ChooseExcerpts) -> Iterable[Clip]:
+        return read_clips(self.inputs[0], rows, keys, choose)
 
     def rates(self, rows: Rows, keys: Keys) -> Rows:
         return read_rates(self.inputs[0], rows, keys)
@@ -173,21 +216,46 @@ def states_rates(column: Column) -> bool:
     return all(leaf.field.rate or (isinstance(leaf, ClipColumn) and leaf.states_rates) for leaf in sources(column))
 
 
-def read_clips(column: Column, rows: Rows, keys: Keys) -> Iterable[Clip]:
-    """The rows of any column of waveforms, each at its own rate and with its own channels."""
+def read_clips(column: Column, rows: Rows, keys: Keys, choose: ChooseExcerpts | None = None) -> Iterable[Clip]:
+    """The rows of any column of waveforms, or a chosen part of each, at its own rate and with its own channels."""
     parts = source_rows(column, rows, keys)
     if len(parts) == 1:
-        return _source_clips(parts[0])
-    return read_sources(column, rows, keys, BYTES, lambda part: list(_source_clips(part)))
+        return _source_clips(parts[0], choose)
+    return read_sources(column, rows, keys, BYTES, lambda part: list(_source_clips(part, choose)))
 
 
-def _source_clips(part: SourceRows) -> Iterable[Clip]:
-    column, rows, keys, _ = part
+def _source_clips(part: SourceRows, choose: ChooseExcerpts | None) -> Iterable[Clip]:
+    column, rows, keys, slots = part
+    if choose:
+        own = choose if slots is None else lambda places, frames, rates: choose(slots[places], frames, rates)
+        if isinstance(column, ClipColumn):
+            return column.excerpts(rows, keys, own)
+        return _cut_each(_source_clips(part, None), own)
     if isinstance(column, ClipColumn):
         return column.clips(rows, keys)
     values = (value[:, 0] if value.shape[1:] == (1,) else value for value in column.read(rows, keys))
     names = (partial("Row {}".format, row) for row in rows.tolist())
     return [Clip(value, column.field.rate or 0, name) for value, name in zip(values, names, strict=True)]
+
+
+def whole_clips(slots: Rows, frames: Rows, rates: Rows) -> tuple[Rows, Rows]:
+    """The choice of excerpts that leaves nothing out."""
+    return 0 * frames, frames
+
+
+def _cut_each(clips: Iterable[Clip], choose: ChooseExcerpts) -> Iterator[Clip]:
+    for slot, clip in enumerate(clips):
+        (first,), (last,) = choose(*np.array([[slot], [len(clip.stored)], [clip.rate]]))
+        yield clip._replace(stored=excerpt_of(clip.stored, first, last))
+
+
+def excerpt_of(samples: NDArray[Any], first: int, last: int) -> NDArray[Any]:
+    """`samples[first:last]`, as a copy if a view would keep a long recording in memory."""
+    return (
+        samples[first:last].copy()
+        if samples.nbytes > max(1 << 20, 2 * samples[first:last].nbytes)
+        else samples[first:last]
+    )
 
 
 def read_rates(column: Column, rows: Rows, keys: Keys) -> Rows:

@@ -1,45 +1,57 @@
-"""The columns of stored audio: whole files, and spans of them."""
+"""The column of stored audio files."""
 
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     PROBED_ROWS,
+    PYTHON_CLIP_SECONDS,
     SURVEY_ROWS,
+    ChooseExcerpts,
     Clip,
     ClipColumn,
     RaggedClips,
     audio_field,
     channel_count,
-    read_clips,
-    read_rates,
+    convert_and_pad,
+    excerpt_of,
     spread_rows,
 )
-from batchline.codecs.audio.files import AudioHeader, decode, header_from_file, header_from_head
-from batchline.codecs.audio.uncompressed import DamagedError, UnreadFormatError, sample_layout
-from batchline.codecs.encoded import Encoded
-from batchline.core.column import Column
+from batchline.codecs.audio.files import AudioHeader, decode, header_from_head
+from batchline.codecs.audio.seeking import (
+    SHORT_FILE_BYTES,
+    SMALL_FILE_BYTES,
+    Recording,
+    SeekError,
+    header_of,
+    indexed_recording,
+    plain_recording,
+    recording_from_head,
+)
+from batchline.codecs.audio.uncompressed import sample_layout
+from batchline.codecs.encoded import DamagedError, Encoded, UnreadFormatError
 from batchline.core.errors import RecordError
 from batchline.core.field import Field
 from batchline.core.hashing import digest
-from batchline.core.jit import Bytes, Ints, OutFloats, kernel
 from batchline.core.progress import progress
 from batchline.core.ragged import RaggedBytes, Values
-from batchline.core.rows import Keys, Rows, Segments
+from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
-from batchline.core.views import source_rows
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs, Buffer, RowParts
 
+Excerpts = dict[int, tuple[NDArray[Any], int]]  # samples and their rate, by place in the batch
 HEADER = np.dtype([("rate", np.int64), ("channels", np.int64), ("frames", np.int64)])
 AudioHeaders = NDArray[np.void]  # of HEADER, one a row
 UNREADABLE = 0, 0, 0
 HEAD_BYTES = 1024
-PYTHON_CLIP_SECONDS = 1e-5  # more than the kernel takes
-ROUNDING_SECONDS = 0.01  # by which a span's end may pass its file's, as manifests round their times
+HELD_BYTES = 1 << 26  # of files or their parts, read at one time
+KEPT_RECORDINGS = 4096
 
 
 class EncodedAudio(Encoded, ClipColumn):
@@ -51,9 +63,25 @@ class EncodedAudio(Encoded, ClipColumn):
         # Mixed rates must meet in one read, to be refused.
         self.traits = self.traits._replace(frees_gil=self.field.rate is not None)
         self._all_headers: AudioHeaders | None = None
+        self._recordings: dict[tuple[int, ...], Recording | None] = {}  # by row and version
 
     def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:
         return self._decoded(rows, self._fetch(rows))
+
+    def excerpts(self, rows: Rows, keys: Keys, choose: ChooseExcerpts) -> Iterator[Clip]:
+        slots_of: dict[int, list[int]] = {}  # each file is opened once, since a recording may have many spans
+        for slot, row in enumerate(rows.tolist()):
+            slots_of.setdefault(row, []).append(slot)
+        files = np.fromiter(slots_of, np.int64)
+        heads = self.blobs.fetch_parts(files, 0 * files, np.full(len(files), HEAD_BYTES))
+        ready = self._plain_excerpts(slots_of, heads, choose) if heads else {}
+        is_left = np.array([slots[0] not in ready for slots in slots_of.values()], bool)
+        streams = self._streams(files[is_left], heads.row_sizes[is_left] if heads else None)
+        for slot, row in enumerate(rows.tolist()):
+            if slot not in ready:
+                with _Decoding(self.blobs, row):
+                    ready.update(self._file_excerpts(row, next(streams), slots_of[row], choose))
+            yield Clip(*ready.pop(slot), partial(self.blobs.where, row))
 
     def read(self, rows: Rows, keys: Keys) -> Values:
         files = self._fetch(rows)
@@ -72,18 +100,71 @@ class EncodedAudio(Encoded, ClipColumn):
             return self.blobs.fetch(rows)
 
     def _decoded(self, rows: Rows, files: Sequence[Buffer]) -> Iterator[Clip]:
-        decoding = stage("decode")
         for row, data in zip(rows.tolist(), files, strict=True):
-            try:
-                with decoding:
-                    samples, rate = decode(data)
-            except UnreadFormatError as error:
-                raise RecordError(f"{self.blobs.where(row)} {error}") from None
-            except DamagedError as error:
-                raise RecordError(
-                    f"{self.blobs.where(row)} cannot be decoded as audio: {error}. Replace or remove it."
-                ) from None
+            with _Decoding(self.blobs, row):
+                samples, rate = decode(data)
             yield Clip(samples, rate, partial(self.blobs.where, row))
+
+    def _plain_excerpts(self, slots_of: dict[int, list[int]], heads: RowParts, choose: ChooseExcerpts) -> Excerpts:
+        """Those of the files that hold plain samples, all in one read."""
+        recordings = map(plain_recording, heads.parts, heads.row_sizes.tolist())
+        found = [
+            (slot, row, own) for row, own in zip(slots_of, recordings, strict=True) if own for slot in slots_of[row]
+        ]
+        if not found:
+            return {}
+        table = [
+            (slot, row, own.frames, own.rate, own.layout.start, own.layout.frame_bytes) for slot, row, own in found
+        ]
+        slots, rows, frames, rates, starts, frame_bytes = map(np.array, zip(*table, strict=True))
+        firsts, lasts = choose(slots, frames, rates)
+        sizes = (lasts - firsts) * frame_bytes
+        fetched = sizes.sum() <= HELD_BYTES and self.blobs.fetch_parts(rows, starts + firsts * frame_bytes, sizes)
+        excerpts: Excerpts = {}
+        for (slot, row, own), part, size in zip(found, fetched.parts, sizes.tolist(), strict=True) if fetched else ():
+            with _Decoding(self.blobs, row):
+                excerpts[slot] = own.samples_in(part, size), own.rate
+        return excerpts
+
+    def _streams(self, rows: Rows, sizes: Rows | None) -> Iterator[BinaryIO]:
+        """Each row as a file. Small ones are fetched together, as are those that can only be read whole."""
+        if sizes is not None:
+            is_small = sizes <= SMALL_FILE_BYTES
+            small = iter(self._fetch(rows[is_small]))
+            for row, is_fetched in zip(rows.tolist(), is_small.tolist(), strict=True):
+                yield io.BytesIO(next(small)) if is_fetched else self.blobs.stream(row)
+            return
+        largest = 0
+        while len(rows):
+            files = self._fetch(rows[: max(1, HELD_BYTES // largest) if largest else 1])
+            rows, largest = rows[len(files) :], max(largest, *map(len, files))
+            yield from map(io.BytesIO, files)
+
+    def _file_excerpts(self, row: int, file: BinaryIO, slots: list[int], choose: ChooseExcerpts) -> Excerpts:
+        def spans(frames: int, rate: int) -> Iterator[tuple[int, int, int]]:
+            firsts, lasts = choose(np.array(slots), np.full(len(slots), frames), np.full(len(slots), rate))
+            return zip(slots, firsts.tolist(), lasts.tolist(), strict=True)
+
+        with suppress(SeekError):
+            if own := self._recording(row, file):
+                return {
+                    slot: (own.read(file, first, last), own.rate) for slot, first, last in spans(own.frames, own.rate)
+                }
+        file.seek(0)
+        samples, rate = decode(file.read())
+        return {slot: (excerpt_of(samples, first, last), rate) for slot, first, last in spans(len(samples), rate)}
+
+    def _recording(self, row: int, file: BinaryIO) -> Recording | None:
+        if recording := recording_from_head(file):
+            return recording
+        if (size := file.seek(0, io.SEEK_END)) <= SHORT_FILE_BYTES:
+            return None
+        versions = self.blobs.versions(np.array([row]))
+        if len(known := self._recordings) > KEPT_RECORDINGS:
+            known = self._recordings = {}
+        if (key := (row, size, *(() if versions is None else versions.tolist()))) not in known:
+            known[key] = indexed_recording(file)
+        return known[key]
 
     def _headers(self, rows: Rows) -> AudioHeaders:
         if self._all_headers is None:
@@ -133,9 +214,25 @@ class EncodedAudio(Encoded, ClipColumn):
 
     def _header(self, row: int, head: Buffer) -> AudioHeader:
         try:
-            return header_from_head(head) or header_from_file(self.blobs.fetch(np.array([row]))[0])
+            return header_from_head(head) or header_of(self.blobs.stream(row))
         except (DamagedError, RecordError):
             return UNREADABLE
+
+
+class _Decoding(stage):
+    """A block that decodes one row. It is timed, and its errors get the row's name."""
+
+    def __init__(self, blobs: Blobs, row: int) -> None:
+        self.name, self.blobs, self.row = "decode", blobs, row
+
+    def __exit__(self, *outcome: object) -> None:
+        super().__exit__()
+        if isinstance(error := outcome[1], UnreadFormatError):
+            raise RecordError(f"{self.blobs.where(self.row)} {error}") from None
+        if isinstance(error, DamagedError):
+            raise RecordError(
+                f"{self.blobs.where(self.row)} cannot be decoded as audio: {error}. Replace or remove it."
+            ) from None
 
 
 def _only(values: set[int]) -> int | None:
@@ -152,83 +249,23 @@ def _alike_wavs(files: RaggedBytes, field: Field) -> RaggedClips | None:
         return None
     if layout.start > min(HEAD_BYTES, files.lengths.min()):
         return None
-    headers = files.data[files.starts[:, None] + np.arange(layout.start)]
-    sizes = headers[:, -4:].copy().view("<i4")[:, 0].astype(np.int64)
-    headers[:, 4:8] = headers[:, -4:] = 0  # the sizes of the file and of its samples
-    if headers.tobytes() != headers[0].tobytes() * len(files) or sizes.min() <= 0:
+    # As bytes, since NumPy would let go of the GIL for each step.
+    first, end = (
+        bytes(files[0][: layout.start]),
+        layout.start - 4,
+    )  # the sizes of the file and of its samples may differ
+    heads = [bytes(file[: layout.start]) for file in files]
+    if {head[:4] + head[8:end] for head in heads} != {first[:4] + first[8:end]}:
         return None
-    if (sizes > files.lengths - layout.start).any():
+    sizes = np.frombuffer(b"".join([head[end:] for head in heads]), "<i4").astype(np.int64)
+    if sizes.min() <= 0 or (sizes > files.lengths - layout.start).any():
         return None
     if not convert_and_pad.worth_loading(len(files) * PYTHON_CLIP_SECONDS):
         return None
     starts, frames, channels = files.starts + layout.start, sizes // layout.frame_bytes, layout.channels
 
     def write(out: NDArray[np.float32], bounds: Rows, filler: float) -> None:
-        convert_and_pad(files.data, starts, frames * channels, bounds * channels, filler, out.reshape(-1))
+        addresses, widths = files.data.ctypes.data + starts, np.full(len(starts), 2)
+        convert_and_pad(addresses, frames * channels, widths, bounds * channels, filler, out.reshape(-1))
 
     return RaggedClips(frames, field.shape[1:], write)
-
-
-@kernel()
-def convert_and_pad(data: Bytes, starts: Ints, counts: Ints, bounds: Ints, filler: float, out: OutFloats) -> None:
-    """Put the `counts[i]` samples at `starts[i]`, and then the filler, into `out[bounds[i] : bounds[i + 1]]`."""
-    for i in range(len(starts)):
-        samples, row = data[starts[i] : starts[i] + 2 * counts[i]].view(np.int16), out[bounds[i] : bounds[i + 1]]
-        for k in range(len(samples)):
-            row[k] = samples[k] * np.float32(2**-15)
-        rest = row[len(samples) :]
-        for k in range(len(rest)):
-            rest[k] = filler
-
-
-def audio_spans(column: Column, starts: ArrayLike, ends: ArrayLike, overshoot: float = ROUNDING_SECONDS) -> Column:
-    """Each row of stored audio, cut from its start to its end in seconds. An end of NaN is the end of the file.
-
-    An end up to `overshoot` seconds past the file's is moved there. Any other span outside its file is a bad record.
-    """
-    return _AudioSpans(column, np.stack([starts, ends], axis=1, dtype=np.float64), overshoot)
-
-
-class _AudioSpans(ClipColumn):
-    def __init__(self, column: Column, seconds: NDArray[np.float64], overshoot: float) -> None:
-        super().__init__([column], column.field.replace(shape=(None, *column.field.shape[1:])))
-        self.seconds, self.overshoot = seconds, overshoot
-
-    def clips(self, rows: Rows, keys: Keys) -> list[Clip]:
-        spans: list[Any] = [None] * len(rows)
-        for source, files, _, slots in source_rows(self.inputs[0], rows, keys):
-            # One file at a time, and each once, since a recording may be hours long and have many spans.
-            for file, places in Segments.groups(files):
-                (whole,) = read_clips(source, np.array([file]), keys[:1])
-                for slot in (places if slots is None else slots[places]).tolist():
-                    spans[slot] = self._cut(whole, rows[slot])
-        return spans
-
-    def rates(self, rows: Rows, keys: Keys) -> Rows:
-        return read_rates(self.inputs[0], rows, keys)
-
-    def lengths(self, rows: Rows, keys: Keys) -> Rows:
-        first, last = self._frames(rows, self.rates(rows, keys), self.inputs[0].lengths(rows, keys))
-        return last - first
-
-    def _frames(self, rows: Any, rates: Any, totals: Any) -> tuple[Rows, Rows]:
-        """Where each span begins and ends. Both are 0 for one that is not in its file."""
-        starts, ends = self.seconds[rows].T
-        with np.errstate(invalid="ignore", over="ignore"):
-            first, last = np.rint(starts * rates), np.where(np.isnan(ends), totals, np.rint(ends * rates))
-            is_inside = (first >= 0) & (first < np.minimum(last, totals)) & (last <= totals + self.overshoot * rates)
-        first, last = np.where(is_inside, [first, np.minimum(last, totals)], 0).astype(np.int64)
-        return first, last
-
-    def _cut(self, whole: Clip, row: int) -> Clip:
-        first, last = self._frames(row, whole.rate, len(whole.stored))
-        if first == last:
-            start, end = self.seconds[row]
-            raise RecordError(
-                f"{whole.where()} is {len(whole.stored) / whole.rate:g} s long, and has no span from {start:g} s to "
-                f"{'its end' if np.isnan(end) else f'{end:g} s'}. Correct the times, or remove the row."
-            )
-        return whole._replace(stored=whole.stored[first:last].copy())
-
-    def _digest(self, inputs: list[str]) -> str:
-        return digest(inputs[0], self.seconds)

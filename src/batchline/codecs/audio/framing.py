@@ -1,0 +1,118 @@
+"""The frames of an MP3 file and the pages of an Ogg file, which are found without decoding."""
+
+import struct
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from batchline.codecs.encoded import DamagedError, UnreadFormatError
+from batchline.storage.blobs import Buffer
+
+# Layer III, by the version bits of a frame's header: MPEG-1, 2 and 2.5.
+_MP3_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
+_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+
+MP3_RESERVOIR = 511  # the most bytes by which a frame's data can begin before it
+_OGG_PAGE = struct.Struct("<5xBq12xB")  # flags, granule position, and the number of segments
+_CONTINUES, _BEGINS, _ENDS = 1, 2, 4
+
+
+class OggPage(NamedTuple):
+    """One page, as RFC 3533 describes it."""
+
+    start: int
+    granule: int  # the codec's count of samples, up to the last packet that ends here; -1 if none does
+    segments: Buffer  # their sizes. One under 255 ends a packet.
+    body: int  # where the first segment begins
+    is_continued: bool  # whether it begins inside a packet
+
+
+def ogg_pages(data: Buffer) -> list[OggPage]:
+    """The pages, which must lead to one that ends the stream. Ogg has no count by which a cut would show."""
+    pages, position, ended = [], 0, False
+    while data[position : position + 4] == b"OggS" and position + _OGG_PAGE.size <= len(data):
+        flags, granule, count = _OGG_PAGE.unpack_from(data, position)
+        if ended and flags & _BEGINS:  # libsndfile would give the first stream and drop the rest
+            raise UnreadFormatError(
+                "is a chain of several Ogg streams, which batchline does not read. "
+                "Convert it first, as in: ffmpeg -i clip.ogg clip.flac"
+            )
+        body = position + _OGG_PAGE.size + count
+        pages.append(OggPage(position, granule, data[body - count : body], body, bool(flags & _CONTINUES)))
+        position, ended = body + sum(pages[-1].segments), bool(flags & _ENDS)
+    if not ended or position > len(data):
+        raise DamagedError("it is incomplete: its last page is missing")
+    return pages
+
+
+def id3_size(data: Buffer) -> int:
+    """The bytes taken by the tag that may come before the audio."""
+    if len(data) < 10 or data[:3] != b"ID3" or data[3] not in (2, 3, 4):
+        return 0
+    return 10 + (data[6] << 21 | data[7] << 14 | data[8] << 7 | data[9])
+
+
+def is_mp3(head: Buffer) -> bool:
+    if id3_size(head):
+        return True
+    # Eleven set bits are weak evidence, so a second frame must follow the first.
+    size = mp3_frame_size(head)
+    return bool(size and (len(head) < size + 4 or mp3_frame_size(head[size : size + 4])))
+
+
+def mp3_states_length(data: Buffer) -> bool:
+    start = id3_size(data)
+    first_frame = bytes(data[start : start + 48])
+    return b"Xing" in first_frame or b"Info" in first_frame
+
+
+def with_mp3_length(data: Buffer) -> Buffer:
+    """Put a frame count before a variable-bitrate file that has none.
+
+    Without one, libsndfile guesses the length from the first frame's bitrate, and reads no further.
+    """
+    if mp3_states_length(data):
+        return data
+    start = id3_size(data)
+    bitrates = [data[frame + 2] >> 4 for frame in mp3_frames(data, start)]
+    if len(set(bitrates)) < 2:
+        return data
+    # The count lies in a silent frame of the same kind, with no checksum and a bitrate that leaves room.
+    header = bytes([0xFF, data[start + 1] | 1, 0x90 | data[start + 2] & 0x0C, data[start + 3]])
+    frame = header + bytes(_mp3_side_bytes(header)) + b"Xing\0\0\0\1" + len(bitrates).to_bytes(4)
+    return frame.ljust(mp3_frame_size(header), b"\0") + data[start:]
+
+
+def mp3_frame_size(head: Buffer) -> int:
+    """The bytes in the frame that begins here, or 0 if none does."""
+    if len(head) < 4 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2:
+        return 0
+    version, bitrate, rate = head[1] >> 3 & 3, head[2] >> 4, head[2] >> 2 & 3
+    bits = 144_000 * _MPEG1_KILOBITS[bitrate] if version == 3 else 72_000 * _MPEG2_KILOBITS[bitrate]
+    if not bits or version not in _MP3_RATES or rate == 3:
+        return 0
+    return bits // _MP3_RATES[version][rate] + (head[2] >> 1 & 1)
+
+
+def mp3_frames(data: Buffer, start: int) -> Iterator[int]:
+    """Where each frame from `start` on begins, up to the first bytes that are no frame."""
+    while size := mp3_frame_size(data[start : start + 4]):
+        yield start
+        start += size
+
+
+def silence_mp3_frames(data: bytearray, bounds: list[int]) -> None:
+    """Make frames decode to nothing. Each still points back as far as it can, or the decoder would drop those bytes."""
+    held = 0
+    for start, end in pairwise(bounds):
+        side, size = start + (4 if data[start + 1] & 1 else 6), _mp3_side_bytes(data[start : start + 4])
+        bits = 9 if data[start + 1] >> 3 & 3 == 3 else 8
+        data[side : side + size] = (min(held, 2**bits - 1) << 8 * size - bits).to_bytes(size)
+        held += end - side - size
+
+
+def _mp3_side_bytes(header: Buffer) -> int:
+    """The size of the side information, which follows a frame's header and its checksum, if any."""
+    is_mono = header[3] >> 6 == 3
+    return (17 if is_mono else 32) if header[1] >> 3 & 3 == 3 else (9 if is_mono else 17)
