@@ -19,7 +19,7 @@ _HOMES = {
     "loader.loader": "Loader",
     "opening.api": "open splits",
     "ops.array": "Cast OneHot Pad Reshape",
-    "ops.audio": "MelSpectrogram Mono RandomClip Resample",
+    "ops.audio": "AddNoise Fbank MelSpectrogram Mono RandomClip Resample SpecAugment Speed WhisperMel",
     "ops.decode": "Decode",
     "ops.image": "Axes CenterCrop ChannelsFirst ColorJitter Grayscale Invert Normalize RandomAffine RandomCrop "
     "RandomErasing RandomFlip RandomResizedCrop Resize",
@@ -59,10 +59,15 @@ if TYPE_CHECKING:
     from batchline.ops.array import OneHot as OneHot
     from batchline.ops.array import Pad as Pad
     from batchline.ops.array import Reshape as Reshape
+    from batchline.ops.audio import AddNoise as AddNoise
+    from batchline.ops.audio import Fbank as Fbank
     from batchline.ops.audio import MelSpectrogram as MelSpectrogram
     from batchline.ops.audio import Mono as Mono
     from batchline.ops.audio import RandomClip as RandomClip
     from batchline.ops.audio import Resample as Resample
+    from batchline.ops.audio import SpecAugment as SpecAugment
+    from batchline.ops.audio import Speed as Speed
+    from batchline.ops.audio import WhisperMel as WhisperMel
     from batchline.ops.base import Op as Op
     from batchline.ops.choice import RandomApply as RandomApply
     from batchline.ops.choice import RandomChoice as RandomChoice

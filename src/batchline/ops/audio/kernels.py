@@ -1,62 +1,236 @@
-"""The steps of a mel spectrogram before and after its FFT."""
+"""The kernels of the audio ops: mel features of a whole batch, Whisper's scaling, and a change of speed."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from batchline.core.jit import Floats, Ints, OutFloats, helper, kernel
+from batchline.core.jit import Floats, Ints, OutFloats, kernel, routine
+from batchline.core.vectors import Operand, fill_64_bytes, machine_code
+from batchline.ops.audio.fourier import energy_spectrum
+from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes
 
-REFLECT, CONSTANT, REPLICATE, CIRCULAR = range(4)  # in the order of `mel.PAD_MODES`
+PAD_MODES = ("reflect", "constant", "replicate", "circular", "symmetric")  # the last is Kaldi's alone
+REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC = range(5)
+TAPS_AT_ONCE = 7 * LANES  # a filter is a whole number of these
+PREEMPHASIS, FRAME_WIDTH, FLOOR, LOG_OF_FLOOR = range(0, 16, 4)  # where each lies in `numbers`, in bytes
+
+
+def working_memory(n_fft: int, n_mels: int) -> NDArray[np.float32]:
+    """The three areas that `mel_frames` works in, on the bounds of cache lines."""
+    size = 3 * LANES * (max(n_fft * (1 + n_fft % 2), n_mels) + LANES)
+    memory = np.zeros(size + LANES, np.float32)
+    return memory[-memory.ctypes.data % REAL_BYTES // 4 :][:size]
 
 
 @kernel()
-def cut_frames(samples: Floats, start: int, hop: int, pad_mode: int, window: Floats, frames: OutFloats) -> None:
-    """Copy windowed frames from `start` on. They may reach past either end of `samples`, which is not empty."""
-    width = len(window)
-    for frame in range(len(frames) // width):
-        first, target = start + frame * hop, frames[frame * width :]
-        if 0 <= first <= len(samples) - width:
-            source = samples[first:]
-            for k in range(width):
-                target[k] = source[k] * window[k]
-        else:
-            for k in range(width):
-                target[k] = _padded(samples, first + k, pad_mode) * window[k]
+def mel_frames(
+    samples: Floats, starts: Ints, ends: Ints, zeros_before: int, totals: Ints,
+    window: Floats, hop: int, first_start: int, pad_mode: int, is_emphasised: bool,
+    roots: Floats, power: float, weights: Floats, first_bins: Ints, bin_counts: Ints, numbers: Floats,
+    counts: Ints, bounds: Ints, filler: float, work: OutFloats, out: OutFloats,
+) -> None:  # fmt: skip
+    """Write `counts[i]` frames of the clip `samples[starts[i] : ends[i]]` from frame `bounds[i]` on, then the filler.
 
-
-@helper
-def _padded(samples: Floats, index: int, mode: int) -> np.float32:
-    last = len(samples) - 1
-    if not 0 <= index <= last:
-        if mode == CONSTANT:
-            return np.float32(0)
-        if mode == CIRCULAR:
-            index %= last + 1
-        elif mode == REFLECT and last:
-            index = last - abs(last - index % (2 * last))
-    return np.float32(samples[min(max(index, 0), last)])
-
-
-@kernel(fastmath={"contract"})
-def apply_filters(
-    spectra: Floats, power: float, weights: Floats, first_bins: Ints, bin_counts: Ints, least: float, mels: OutFloats
-) -> None:
-    """Sum each frame's energy under each triangle. `spectra` has a real and an imaginary part for each bin.
-
-    A matrix product would mostly multiply by zero, and would start BLAS threads inside the loader's own.
+    `MelAnalysis` describes the other arguments.
     """
-    mel_count = len(first_bins)
-    bins, frames = len(weights) // mel_count, len(mels) // mel_count
-    # Triangles are only a few bins wide, so the inner loops run across frames, where they vectorise.
-    energy, total = np.empty((bins, frames), np.float32), np.empty(frames, np.float32)
-    for frame in range(frames):
-        parts = spectra[2 * bins * frame :]
-        for k in range(bins):
-            squared = parts[2 * k] * parts[2 * k] + parts[2 * k + 1] * parts[2 * k + 1]
-            energy[k, frame] = squared if power == 2 else np.sqrt(squared) if power == 1 else squared ** (power / 2)
-    for mel in range(mel_count):
-        total[:] = 0
+    n_fft, n_mels, width, area = len(roots) // 2, len(first_bins), len(window), len(work) // 3
+    padded_width = -(-width // LANES) * LANES
+    rows = _address(work)  # a frame to a row
+    first_area, second_area = rows + 4 * area, rows + 8 * area  # a frame to a lane
+    for i in range(len(starts)):
+        clip = samples[starts[i] : ends[i]]
+        for frame in range(0, counts[i], LANES):
+            used, start = min(LANES, counts[i] - frame), first_start + frame * hop - zeros_before
+            source, apart = _address(clip) + 4 * start, 4 * hop
+            if start < 0 or start + (LANES - 1) * hop + padded_width > len(clip):
+                source, apart = rows, 4 * padded_width
+                for lane in range(used):
+                    row = work[lane * padded_width : lane * padded_width + width]
+                    _copy_frame(clip, start + lane * hop, zeros_before, totals[i], pad_mode, row)
+            for k in range(0, width, LANES):
+                _transpose(source + 4 * k, apart, second_area + k * REAL_BYTES, REAL_BYTES)
+            _weigh(second_area, first_area, window, n_fft, is_emphasised, _address(numbers), rows)
+
+            energy = energy_spectrum(first_area, second_area, n_fft, _address(roots))
+            if power != 2:
+                values = work[(energy - rows) // 4 :]
+                for k in range((n_fft // 2 + 1) * LANES):
+                    values[k] = np.sqrt(values[k]) if power == 1 else values[k] ** (power / 2)
+            mels = first_area + second_area - energy
+            _sum_bands(energy, _address(weights), first_bins, bin_counts, mels)
+            for mel in range(n_mels if numbers[FLOOR // 4] else 0):
+                _take_log(mels + mel * REAL_BYTES, _address(numbers))
+
+            padded_mels = -(-n_mels // LANES) * LANES
+            for mel in range(0, n_mels, LANES):
+                _transpose(mels + mel * REAL_BYTES, REAL_BYTES, rows + 4 * mel, 4 * padded_mels)
+            for lane in range(used):
+                found, target = work[lane * padded_mels :], out[(bounds[i] + frame + lane) * n_mels :]
+                for mel in range(n_mels):
+                    target[mel] = found[mel]
+        rest = out[(bounds[i] + counts[i]) * n_mels : bounds[i + 1] * n_mels]
+        for k in range(len(rest)):
+            rest[k] = filler
+
+
+@routine
+def _address(array: Floats) -> int:
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+@routine
+def _copy_frame(clip: Floats, start: int, zeros_before: int, total: int, pad_mode: int, row: OutFloats) -> None:
+    """A frame that may reach past the clip, and past the zeros around it. `start` counts from the clip's."""
+    if 0 <= start <= len(clip) - len(row):
+        inside = clip[start:]
+        for k in range(len(row)):
+            row[k] = inside[k]
+        return
+    for k in range(len(row)):
+        index, last = start + zeros_before + k, total - 1
+        if not 0 <= index <= last and pad_mode != CONSTANT:
+            if pad_mode == CIRCULAR:
+                index %= total
+            elif pad_mode == SYMMETRIC:
+                index = min(index % (2 * total), 2 * total - 1 - index % (2 * total))
+            elif pad_mode == REFLECT and last:
+                index = last - abs(last - index % (2 * last))
+            index = min(max(index, 0), last)
+        row[k] = clip[index - zeros_before] if 0 <= index - zeros_before < len(clip) else 0
+
+
+@routine
+def _weigh(frames: int, out: int, window: Floats, n_fft: int, is_emphasised: bool, numbers: int, total: int) -> None:
+    """Window the frames and fill them up with zeros, as `energy_spectrum` takes them. `total` is room for a vector."""
+    step, weights = REAL_BYTES * (1 + n_fft % 2), _address(window)
+    for at in range(0 if n_fft % 2 else len(window) * step, n_fft * step, REAL_BYTES):
+        fill_64_bytes(out + at, 0)
+    if not is_emphasised:
+        for k in range(len(window)):
+            _store_product(frames + k * REAL_BYTES, weights + 4 * k, out + k * step)
+        return
+    fill_64_bytes(total, 0)
+    for k in range(0, len(window) - 3, 4):  # four at a time, since each sum waits for the one before
+        _add_four(frames + k * REAL_BYTES, total)
+    for k in range(len(window) // 4 * 4, len(window)):
+        _add(frames + k * REAL_BYTES, total)
+    _divide(total, numbers + FRAME_WIDTH)
+    for k in range(len(window)):
+        before = frames + max(k - 1, 0) * REAL_BYTES
+        _store_emphasised(frames + k * REAL_BYTES, before, total, numbers, weights + 4 * k, out + k * step)
+
+
+@routine
+def _sum_bands(energy: int, weights: int, first_bins: Ints, bin_counts: Ints, mels: int) -> None:
+    """`weights` holds only those that are not zero, band after band."""
+    for mel in range(len(first_bins)):
+        fill_64_bytes(mels + mel * REAL_BYTES, 0)
         for k in range(first_bins[mel], first_bins[mel] + bin_counts[mel]):
-            weight, row = weights[mel * bins + k], energy[k]
-            for frame in range(frames):
-                total[frame] += weight * row[frame]
-        for frame in range(frames):
-            mels[frame * mel_count + mel] = max(total[frame], least)
+            _add_product(energy + k * REAL_BYTES, weights, mels + mel * REAL_BYTES)
+            weights += 4
+
+
+@machine_code
+def _transpose(source: Operand, source_step: Operand, target: Operand, target_step: Operand) -> None:
+    lines, half = [(source + source_step * line).load(32, LANES) for line in range(LANES)], LANES // 2
+    zips = [[side + start + lane for lane in range(half) for side in (0, LANES)] for start in (0, half)]
+    for _ in range(4):  # four perfect shuffles transpose sixteen lines
+        lines = [lines[line].picked(picks, lines[line + half]) for line in range(half) for picks in zips]
+    for number, line in enumerate(lines):
+        (target + target_step * number).store(line)
+
+
+@machine_code
+def _add(value: Operand, total: Operand) -> None:
+    (RealLanes.at(total) + RealLanes.at(value)).store(total)
+
+
+@machine_code
+def _add_four(first: Operand, total: Operand) -> None:
+    a, b, c, d = (RealLanes.at(first + k * REAL_BYTES) for k in range(4))
+    (RealLanes.at(total) + ((a + b) + (c + d))).store(total)
+
+
+@machine_code
+def _store_product(value: Operand, weight: Operand, result: Operand) -> None:
+    (RealLanes.at(value) * RealLanes.all_of(weight)).store(result)
+
+
+@machine_code
+def _add_product(value: Operand, weight: Operand, total: Operand) -> None:
+    (RealLanes.at(total) + RealLanes.at(value) * RealLanes.all_of(weight)).store(total)
+
+
+@machine_code
+def _divide(value: Operand, divisor: Operand) -> None:
+    (RealLanes.at(value) / RealLanes.all_of(divisor)).store(value)
+
+
+@machine_code
+def _store_emphasised(
+    value: Operand, before: Operand, mean_at: Operand, numbers: Operand, weight: Operand, result: Operand
+) -> None:
+    mean = RealLanes.at(mean_at)
+    emphasised = RealLanes.at(value) - mean - (RealLanes.at(before) - mean) * RealLanes.all_of(numbers + PREEMPHASIS)
+    (emphasised * RealLanes.all_of(weight)).store(result)
+
+
+@machine_code
+def _take_log(value: Operand, numbers: Operand) -> None:
+    RealLanes.at(value).log(RealLanes.all_of(numbers + FLOOR), RealLanes.all_of(numbers + LOG_OF_FLOOR)).store(value)
+
+
+@kernel()
+def scale_for_whisper(mels: Floats, starts: Ints, ends: Ints, peaks: Floats, frames: int, out: OutFloats) -> None:
+    """Turn each clip's natural logarithms into `(n_mels, frames)`, down to 80 dB below its peak."""
+    n_mels, quarter_decade = len(out) // (len(starts) * frames), np.float32(0.25 / np.log(10))
+    for i in range(len(starts)):
+        clip, count = mels[starts[i] * n_mels :], ends[i] - starts[i]
+        least = max(peaks[i] * quarter_decade - np.float32(1), np.float32(-1.5))  # the second is silence
+        for mel in range(n_mels):
+            row = out[(i * n_mels + mel) * frames : (i * n_mels + mel + 1) * frames]
+            for frame in range(count):
+                row[frame] = max(clip[frame * n_mels + mel] * quarter_decade + np.float32(1), least)
+            rest = row[count:]
+            for frame in range(len(rest)):
+                rest[frame] = least
+
+
+@kernel()
+def filter_by_phases(samples: Floats, filters: Floats, down: int, up: int, out: OutFloats) -> None:
+    """Give `up` results for each `down` samples. Each is the product of a run of samples with one of `up` filters."""
+    taps, sums = len(filters) // up, np.empty(LANES * LANES, np.float32)
+    at, phase, whole_step, phase_step = 0, 0, down // up, down % up
+    for first in range(0, len(out), LANES):
+        results = out[first : first + LANES]
+        for lane in range(len(results)):
+            run, weights, total = (
+                _address(samples) + 4 * at,
+                _address(filters) + 4 * taps * phase,
+                _address(sums) + lane * REAL_BYTES,
+            )
+            fill_64_bytes(total, 0)
+            for k in range(0, 4 * taps, 4 * TAPS_AT_ONCE):
+                _add_products(run + k, weights + k, total)
+            at, phase = at + whole_step, phase + phase_step
+            if phase >= up:
+                at, phase = at + 1, phase - up
+        _sum_each(_address(sums))
+        for lane in range(len(results)):
+            results[lane] = sums[lane]
+
+
+@machine_code
+def _add_products(values: Operand, weights: Operand, total: Operand) -> None:
+    offsets = range(0, 4 * TAPS_AT_ONCE, REAL_BYTES)
+    sum((RealLanes.at(values + k) * RealLanes.at(weights + k) for k in offsets), RealLanes.at(total)).store(total)
+
+
+@machine_code
+def _sum_each(vectors: Operand) -> None:
+    """Write over the first of LANES vectors the sum of each one's lanes."""
+    lines = [RealLanes.at(vectors + k * REAL_BYTES).bits for k in range(LANES)]
+    while len(lines) > 1:
+        pairs = list(zip(lines[::2], lines[1::2], strict=True))
+        halves = ([RealLanes(a.picked(range(side, 2 * LANES, 2), b)) for a, b in pairs] for side in (0, 1))
+        lines = [(even + odd).bits for even, odd in zip(*halves, strict=True)]
+    vectors.store(lines[0])

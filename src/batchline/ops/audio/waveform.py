@@ -1,8 +1,6 @@
-"""AudioOp, the base of the ops on audio, and those that give a waveform."""
+"""The ops that change a waveform's rate, channels or extent."""
 
-import functools
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,139 +10,23 @@ from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     FLOAT32,
-    Clip,
-    ClipColumn,
     as_floats,
     audio_field,
     channel_count,
-    checked_clips,
-    read_clips,
-    read_rates,
-    seen_rates,
     states_rates,
 )
-from batchline.codecs.audio.files import MOST_SAMPLES
-from batchline.core import buffers, collate
-from batchline.core.column import Column, walk
+from batchline.codecs.encoded import MOST_SAMPLES
+from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, whole_number
 from batchline.core.field import Field
-from batchline.core.hashing import RandomStep, to_unit
-from batchline.core.ragged import Values
-from batchline.core.rows import Keys, Rows
-from batchline.core.scope import stage
-from batchline.ops.base import Op, OpColumn
+from batchline.core.hashing import to_unit
+from batchline.core.rows import Rows
+from batchline.ops.audio.base import AudioOp, fitted, frames_in, no_rate, with_margins
 
 LARGEST_RATIO = 256  # between two rates; more comes only from a damaged header, and could fill the memory
-
-
-class AudioOp(Op):
-    """An op on waveforms, which knows the length of its results without running.
-
-    `apply` gets one clip at a time, and a field with that clip's own rate. The samples may be read-only, and may still
-    be integer PCM, which `as_floats` converts. A `RecordError` that it raises gets the clip's name put before it.
-    """
-
-    def check(self, column: Column) -> None:
-        """Raise unless the rates of the column's clips are known well enough for this op."""
-
-    def lengths(self, frames: Any, rates: Any) -> Any:
-        """The length of the result, for one clip or arrays of them. A rate is 0 where none is stated."""
-        return frames
-
-    def duration(self, seconds: float | None) -> float | None:
-        """How long every result is, if all are alike whatever their rates. `seconds` is the same for the input."""
-        return seconds
-
-    def attach(self, column: Column, step: RandomStep) -> Column:
-        _check_waveform(column)
-        self.check(column)
-        buffers.keep_temporaries()
-        return (_WaveformColumn if self.output(column.field).kind == "audio" else _AudioFeatureColumn)(
-            column, self, step
-        )
-
-
-def _check_waveform(column: Column) -> None:
-    field = column.field
-    if field.kind not in ("audio", "array") or len(field.shape) not in (1, 2):
-        raise Error("it takes audio, of shape (frames,) or (frames, channels).")
-    if field.kind == "array" and field.shape[0] and field.shape[0] < (channel_count(field.shape) or math.inf):
-        raise Error("it takes (frames, channels), and these look like (channels, frames). Transpose them first.")
-    if field.dtype.kind != "f":
-        raise Error("it takes floats in [-1, 1]. Scale integer samples first, as in lambda x: x / np.float32(32768).")
-    mixed = (part for part in walk(column) if part.field.rate is None and states_rates(part))
-    if field.kind == "audio" and not states_rates(column) and (source := next(mixed, None)) is not None:
-        raise Error(
-            f"its clips have several sample rates, {seen_rates(source)} Hz, which a callable loses. "
-            "Put bl.Resample first."
-        )
-
-
-def no_rate(column: Column, remedy: str) -> Error:
-    """The error for a column that states no sample rate. `remedy` is the call that gives one to plain arrays."""
-    if column.traits.calls_user:
-        return Error(
-            "it states no sample rate, since a function may have changed it. State the rate of the function's results, "
-            f"as in bl.Apply(function, rate=16000), or give it here, as in {remedy}."
-        )
-    return Error(f"it states no sample rate. Give it, as in {remedy}.")
-
-
-class _AudioOpColumn(OpColumn):
-    op: AudioOp
-
-    def lengths(self, rows: Rows, keys: Keys) -> Rows:
-        if (fixed := self.field.shape[0]) is not None:
-            return np.full(len(rows), fixed)
-        column = self.inputs[0]
-        return np.asarray(self.op.lengths(column.lengths(rows, keys), read_rates(column, rows, keys)))
-
-    def _results(self, clips: Iterable[Clip], rows: Rows, keys: Keys) -> Iterator[tuple[Clip, Any]]:
-        """Each clip, with the op's result for it."""
-        each_seed = self.steps[0].seeds(rows, keys)[:, None] if self.steps else [None] * len(rows)
-        working, apply = stage(self.stage), self.op.apply
-        for clip, seeds in zip(clips, each_seed, strict=True):
-            try:
-                with working:
-                    result = apply(clip.stored[None], _clip_field(clip.rate, clip.stored.shape[1:]), seeds)[0]
-            except RecordError as error:
-                raise RecordError(f"{clip.where()} {error}") from None
-            yield clip, result
-
-
-@functools.lru_cache
-def _clip_field(rate: int, channels: tuple[int, ...]) -> Field:
-    return audio_field(rate or None, None, math.prod(channels))
-
-
-class _WaveformColumn(ClipColumn, _AudioOpColumn):
-    """The results of an op that gives audio. Clips keep their own rates and channels until an op changes those."""
-
-    def __init__(self, column: Column, op: AudioOp, step: RandomStep) -> None:
-        super().__init__(column, op, step)
-        self.states_rates = bool(self.field.rate) or states_rates(column)
-        self.new_rate = op.output(audio_field(None, None, 1)).rate
-        self.seconds: float | None = op.duration(column.seconds if isinstance(column, _WaveformColumn) else None)
-        if self.seconds is not None and self.field.rate:
-            self.field = self.field.replace(shape=(_frames_in(self.seconds, self.field.rate), *self.field.shape[1:]))
-
-    def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:
-        fixed = self.field.shape[0]
-        for clip, samples in self._results(read_clips(self.inputs[0], rows, keys), rows, keys):
-            frames = fixed or self.op.lengths(len(clip.stored), clip.rate)
-            yield Clip(_fitted(samples, frames), self.new_rate or clip.rate, clip.where)
-
-    def rates(self, rows: Rows, keys: Keys) -> Rows:
-        return np.full(len(rows), self.new_rate) if self.new_rate else read_rates(self.inputs[0], rows, keys)
-
-
-class _AudioFeatureColumn(_AudioOpColumn):
-    """The results of an op that turns clips of one rate into features."""
-
-    def read(self, rows: Rows, keys: Keys) -> Values:
-        clips = checked_clips(self.inputs[0], read_clips(self.inputs[0], rows, keys))
-        values = [features for _, features in self._results(clips, rows, keys)]
-        return collate.stack(values, self.field) if self.field.is_dense else values
+LONG_SECONDS = 60  # from which only the part of a recording that is wanted is resampled
+SOXR_MARGIN = 512  # frames at the lower rate, past which its filter has no weight
+LONGEST_PERIOD = 1000  # of two rates' grids. Where it is longer, soxr's own clock drifts.
 
 
 @dataclass(frozen=True)
@@ -180,11 +62,19 @@ class Resample(AudioOp):
         frames = int(self.lengths(frames, rate)) if rate and frames is not None else None
         return audio_field(int(self.rate), frames, channel_count(field.shape))
 
-    def lengths(self, frames: Any, rates: Any) -> Any:
+    def lengths(self, frames: Any, rates: Any, seeds: Any = None) -> Any:
         rate = int(self.rate)
         rates = rates + (rates == 0) * int(self.source_rate or rate)
         nearest = (2 * frames * rate + rates) // (2 * rates)  # as soxr rounds it
         return nearest * (rates * LARGEST_RATIO >= rate)
+
+    def needed(self, firsts: Rows, lasts: Rows, frames: Rows, rates: Rows, seeds: Any) -> tuple[Rows, Rows, Rows]:
+        rates = np.where(rates, rates, self.source_rate or self.rate)
+        up, down = self.rate // np.gcd(rates, self.rate), rates // np.gcd(rates, self.rate)
+        part = with_margins(firsts, lasts, up, down, SOXR_MARGIN * -(-up // down) * (up != down))
+        is_cut = (up == down) | (frames > LONG_SECONDS * rates) & (np.maximum(up, down) <= LONGEST_PERIOD)
+        starts, ends, origins = np.where(is_cut, part, super().needed(firsts, lasts, frames, rates, seeds))
+        return starts, ends, origins
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> Any:
         return [self._resampled(clip, field.rate or int(self.source_rate or 0)) for clip in batch]
@@ -200,9 +90,13 @@ class Resample(AudioOp):
         import soxr
 
         samples = soxr.resample(as_floats(clip), rate, self.rate)
-        # The filter rings, which must not take a clip that was within full scale past it.
-        is_within = clip.dtype.kind == "i" or np.abs(clip).max(initial=0) <= 1
-        return samples.clip(-1, 1, samples) if is_within else samples
+        return without_overshoot(fitted(samples, self.lengths(len(clip), rate)), clip)
+
+
+def without_overshoot(samples: NDArray[np.float32], clip: NDArray[Any]) -> NDArray[np.float32]:
+    """A filter rings, which must not take a clip that was within full scale past it."""
+    is_within = clip.dtype.kind == "i" or max(clip.max(initial=0), -clip.min(initial=0)) <= 1
+    return samples.clip(-1, 1, samples if samples.flags.writeable else None) if is_within else samples
 
 
 @dataclass(frozen=True)
@@ -217,6 +111,9 @@ class Mono(AudioOp):
     def output(self, field: Field) -> Field:
         return audio_field(field.rate, field.shape[0], 1)
 
+    def needed(self, firsts: Rows, lasts: Rows, frames: Rows, rates: Rows, seeds: Any) -> tuple[Rows, Rows, Rows]:
+        return firsts, lasts, firsts
+
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> Any:
         if batch.ndim == 2:
             return batch
@@ -226,7 +123,7 @@ class Mono(AudioOp):
 
 @dataclass(frozen=True)
 class RandomClip(AudioOp):
-    """Take a part of each clip, from a uniformly drawn start.
+    """Take a part of each clip, from a uniformly drawn start. Only that part of a file is read.
 
     Args:
         seconds: The length of the part.
@@ -240,7 +137,7 @@ class RandomClip(AudioOp):
     seconds: float
     pad: bool = True
 
-    is_random = draws_position = True
+    is_random = draws_position = only_cuts = True
 
     def __post_init__(self) -> None:
         if isinstance(self.seconds, bool) or not isinstance(self.seconds, Real) or not 0 < self.seconds < math.inf:
@@ -249,7 +146,7 @@ class RandomClip(AudioOp):
     def check(self, column: Column) -> None:
         if not states_rates(column):
             raise no_rate(column, "bl.Resample(16000, source_rate=16000) before it")
-        if column.field.rate and not 1 <= _frames_in(self.seconds, column.field.rate) <= MOST_SAMPLES:
+        if column.field.rate and not 1 <= frames_in(self.seconds, column.field.rate) <= MOST_SAMPLES:
             raise Error(f"a clip must have from 1 to {MOST_SAMPLES:,} frames. The length is in seconds.")
 
     def output(self, field: Field) -> Field:
@@ -257,30 +154,14 @@ class RandomClip(AudioOp):
         frames = int(self.lengths(frames, rate)) if rate and (self.pad or frames is not None) else None
         return audio_field(rate, frames, channel_count(field.shape))
 
-    def lengths(self, frames: Any, rates: Any) -> Any:
-        wanted = _frames_in(self.seconds, rates)
+    def lengths(self, frames: Any, rates: Any, seeds: Any = None) -> Any:
+        wanted = frames_in(self.seconds, rates)
         return wanted if self.pad else np.minimum(wanted, frames)
 
     def duration(self, seconds: float | None) -> float | None:
         return self.seconds if self.pad else seconds and min(self.seconds, seconds)
 
-    def apply(self, batch: NDArray[Any], field: Field, seeds: Any) -> Any:
-        frames = self.lengths(batch.shape[1], field.rate)
-        if frames > MOST_SAMPLES:
-            raise RecordError(f"claims a rate of {field.rate} Hz. Replace or remove it.")
-        places = max(batch.shape[1] - frames + 1, 0)
-        return [_fitted(batch[slot, int(to_unit(seeds[slot]) * places) :], frames) for slot in range(len(batch))]
-
-
-def _frames_in(seconds: float, rate: Any) -> Any:
-    frames = float(seconds) * rate + 0.5
-    return frames.astype(np.int64) if isinstance(frames, np.ndarray) else int(frames)
-
-
-def _fitted(samples: Any, frames: int) -> Any:
-    """Cut to `frames`, or fill up with silence."""
-    if len(samples) >= frames:
-        return samples if len(samples) == frames else samples[:frames]
-    longer = np.zeros((frames, *samples.shape[1:]), samples.dtype)
-    longer[: len(samples)] = samples
-    return longer
+    def needed(self, firsts: Rows, lasts: Rows, frames: Rows, rates: Rows, seeds: Any) -> tuple[Rows, Rows, Rows]:
+        places = np.maximum(frames - self.lengths(frames, rates) + 1, 0)
+        starts = (to_unit(seeds) * places).astype(np.int64)
+        return starts + firsts, starts + lasts, firsts
