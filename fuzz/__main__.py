@@ -33,6 +33,8 @@ def fuzz(name: str, seconds: int, work: Path) -> bool:
     inputs = sum(map(int, re.findall(rb"number_of_executed_units: (\d+)", log.read_bytes())))
     found = sorted(path for path in findings.iterdir() if not path.suffix)
     print(f"{name:14}{inputs:>10,} inputs, {len(found)} findings", *found, sep="\n  ", flush=True)
+    if TARGETS[name].counts_branches and (summary := folder / "branches").exists():
+        print(f"  {summary.read_text().splitlines()[0]} of its conditions: see {summary}")
     if status:
         print(f"  stopped early with status {status}: see {log}")
     return not (status or found)

@@ -14,9 +14,7 @@ import batchline as bl
 from batchline.codecs.audio import EncodedAudio
 from batchline.codecs.audio.files import LOUDEST
 from batchline.codecs.image import MODES
-from batchline.codecs.image.jpeg.crop import decode_spliced
-from batchline.codecs.image.jpeg.index import blank_points
-from batchline.codecs.image.jpeg.whole import Jpeg
+from batchline.codecs.image.pixels import UndecodableError
 from batchline.core.cache_folder import cache_folder
 from batchline.core.rows import fixed_keys
 from batchline.formats.containers.tfrecord import scanners
@@ -26,6 +24,7 @@ from batchline.storage import tar
 from batchline.storage.files import DiskFile
 from fuzz import repairs
 from fuzz.seeds import Seed
+from tests import guarded_jpeg
 from tests.picture_files import ListedBlobs, by_pillow, column_of
 
 MOST_ROWS = 8  # of a dataset, that are read
@@ -130,24 +129,15 @@ def png(seed: Seed, data: bytes) -> Any:
     return pixels
 
 
-def spliced_jpeg(seed: Seed, data: bytes) -> Any:
-    """A box, from a new index and from a kept one, is that of a full decode. A damaged index only has to be safe."""
-    mode, whole = MODES[len(data) % 3], None
-    height, width = column_of(data).load(ROW).sizes[0].tolist()
-    if height * width > MOST_PIXELS or not data.startswith(b"\xff\xd8"):
-        return None
-    with suppress(bl.Error):
-        whole = image(seed, data)
+def jpeg_kernel(seed: Seed, data: bytes) -> Any:
+    """Between no-access pages, and beside sound files, the kernel gives libjpeg-turbo's pixels or refuses the file."""
     rng = np.random.default_rng(zlib.crc32(data))
-    jpeg, points = Jpeg(data), blank_points(data)
-    for is_indexed in (False, True):
-        top, left = rng.integers((height, width)).tolist()
-        bottom, right = (rng.integers((top, left), (height, width)) + 1).tolist()
-        if not (region := decode_spliced(jpeg, (top, left, bottom, right), mode, points, is_indexed)):
-            return None
-        assert whole is not None, "a box was decoded from a file that is refused whole"
-        box = region.pixels[top - region.top : bottom - region.top, left - region.left : right - region.left]
-        assert np.array_equal(box, whole[top:bottom, left:right]), "a box differs from the full decode"
-    points.view(np.uint8)[rng.integers(points.nbytes, size=3)] = rng.integers(256, size=3)
-    decode_spliced(jpeg, (top, left, bottom, right), mode, points, is_indexed=True)
-    return whole
+    files = [data, *[seed.content, data, seed.content][: rng.integers(4)]]
+    entries = [np.zeros(rng.integers(2, 40), np.int64) if rng.integers(4) else None for _ in files]
+    for channels in rng.choice([1, 3, 4], 2).tolist():  # the second time, from the points
+        try:
+            decoded = guarded_jpeg.check(files, rng, entries, channels)
+        except UndecodableError as error:
+            raise AssertionError("the kernel decodes a file that is refused without it") from error
+        assert decoded[1:2] != [False] or b"\xff\xc2" in seed.content, "a flaw spilt into another picture"
+    return decoded[0] or None

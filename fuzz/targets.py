@@ -15,6 +15,7 @@ class Target(NamedTuple):
     read: Callable[[Seed, bytes], object] = reading.dataset
     repair: Callable[[bytes], bytes] = bytes
     has_scanners: bool = False
+    counts_branches: bool = False  # of the JPEG kernel, in its machine code
 
     def run(self, seed: Seed, data: bytes) -> object:
         """Scanners give coverage when they are interpreted, and must give the same as kernels."""
@@ -53,5 +54,5 @@ TARGETS = {
     "mp3": Target(seeds.mp3, reading.clip),
     "png": Target(seeds.png, reading.png, repairs.png),
     "jpeg": Target(seeds.jpeg, reading.image),
-    "jpeg-splice": Target(seeds.jpeg, reading.spliced_jpeg),
+    "jpeg-kernel": Target(seeds.jpeg, reading.jpeg_kernel, counts_branches=True),
 }

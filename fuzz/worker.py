@@ -5,8 +5,11 @@ An input is a byte that picks one of the target's seeds, and then the content of
 
 import gc
 import inspect
+import itertools
+import os
 import resource
 import sys
+import tempfile
 import traceback
 import warnings
 from pathlib import Path
@@ -14,6 +17,7 @@ from pathlib import Path
 import atheris
 
 import batchline as bl
+from fuzz import branches
 from fuzz.targets import TARGETS
 
 PARSING_PACKAGES = ("batchline.codecs.", "batchline.formats.", "batchline.opening.", "batchline.storage.")
@@ -39,7 +43,10 @@ def record(error: Exception, data: bytes, folder: Path) -> None:
 
 def main(name: str, folder: str, *arguments: str) -> None:
     target, corpus, findings = TARGETS[name], Path(folder, "corpus"), Path(folder, "findings")
-    seeds = list(target.seeds())
+    seeds, runs = list(target.seeds()), itertools.count()
+    if target.counts_branches:
+        os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp()
+        branches.count_branches()
     # An input can turn into another container, and then needs that one's kernels.
     containers = [other for other in TARGETS.values() if other.has_scanners]
     for warming in containers if target.has_scanners else [target]:
@@ -47,7 +54,9 @@ def main(name: str, folder: str, *arguments: str) -> None:
             warming.run(seed, seed.content)
     for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(bytes([number]) + seed.content)
-    instrument()
+    report = atheris.instrument_func(branches.reporter())
+    if not target.counts_branches:
+        instrument()
     warnings.simplefilter("error", RuntimeWarning)  # NumPy's word for an overflow
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
 
@@ -58,6 +67,10 @@ def main(name: str, folder: str, *arguments: str) -> None:
             pass
         except Exception as error:
             record(error, data, findings)
+        if target.counts_branches:
+            report()
+            if next(runs) % 100 == 0:  # libFuzzer ends the process itself
+                Path(folder, "branches").write_text(branches.summary())
 
     atheris.Setup([name, f"-artifact_prefix={findings}/", *arguments, str(corpus)], run)
     atheris.Fuzz()

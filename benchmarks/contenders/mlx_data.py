@@ -31,6 +31,14 @@ def photos(data: Path) -> Feed:
     return _feed(paths, "label", [10 * row // len(paths) for row in range(len(paths))], steps, _normalised)
 
 
+def tiny(data: Path) -> Feed:
+    def steps(stream: Any) -> Any:
+        return stream.load_image("image").image_random_h_flip("image", 0.5).batch(256)
+
+    paths = _paths(data / "tiny")
+    return _feed(paths, "label", [0] * len(paths), steps, _normalised)
+
+
 def pairs(data: Path) -> Feed:
     def steps(stream: Any) -> Any:
         return stream.load_image("image").image_resize("image", 112, 112).load_audio("audio").batch(64)

@@ -40,14 +40,14 @@ def photos(data: Path, folder: str = "photos", rows: int | None = None) -> Feed:
     return _feed(_as_floats(bl.open(data / folder)[:rows], bl.RandomResizedCrop(224), bl.RandomFlip()), 64)
 
 
-def photos_without_index(data: Path) -> Feed:
+def photos_by_libjpeg(data: Path) -> Feed:
     os.environ["BATCHLINE_JPEG_CROP"] = "0"
     return photos(data)
 
 
 def first_photo_epoch(data: Path) -> Figures:
     with _empty_cache(data):  # loads the kernels
-        rows_in(photos(data, rows=128)())
+        rows_in(photos(data, rows=1024)())
     with _empty_cache(data) as cache:
         start = time.perf_counter()
         rate = rows_in(photos(data)()) / (time.perf_counter() - start)
@@ -56,6 +56,10 @@ def first_photo_epoch(data: Path) -> Figures:
 
 def evaluation(data: Path, folder: str, batch_size: int) -> Feed:
     return _feed(_as_floats(bl.open(data / folder), bl.Resize(256), bl.CenterCrop(224)), batch_size, shuffle=False)
+
+
+def tiny(data: Path) -> Feed:
+    return _feed(_as_floats(bl.open(data / "tiny"), bl.RandomFlip()), 256)
 
 
 def pairs(data: Path) -> Feed:

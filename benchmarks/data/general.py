@@ -55,6 +55,11 @@ def faces(data: Data, out: Path, rng: Random) -> None:
         view_of(data.originals, (160, 160), 0.4, rng).save(place(out, number, 16, "jpg"), quality=90)
 
 
+def tiny(data: Data, out: Path, rng: Random) -> None:
+    for number in range(20_480):
+        view_of(data.originals, (64, 64), 0.4, rng).save(place(out, number, 20, "jpg"))
+
+
 def voices(data: Data, out: Path, rng: Random) -> None:
     for number in range(4096):
         _write_tone(place(out, number, 16, "wav"), 16_000, rng)

@@ -24,25 +24,9 @@ JOBS = {
         Row("`cifar` with affine, jitter and erasing",
             ours("augmented_cifar"), torch("torchvision", "augmented_cifar"), 10),
     ]),
-    "photos": Job("photos", [
-        Row("`photos`, once indexed", ours("photos"), mlx("photos"), 2, headline="JPEG photos, random crop"),
-        Row("`photos`, once indexed", ours("photos"), tf("photos").but(name="tf.data, no antialiasing"), 1.5,
-            headline="JPEG photos, random crop"),
-        Row("`photos`, first epoch", ours("first_photo_epoch"), ours("photos_without_index", name="full decode"), 0.8),
-        Row("`photos`, index against data", ours("first_photo_epoch"), None, 5, "%"),
-    ]),
     "containers": Job("photos containers", [
         Row(f"`photos` from {title}", ours("photos", f"containers/{name}"), ours("photos", name="a folder"), SAME)
         for name, title in CONTAINERS.items()
-    ]),
-    "evaluation": Job("photos large_photos", [
-        Row("`evaluation` on `photos`",
-            ours("evaluation", "photos", 64), torch("torchvision", "evaluation", "photos", 64), 2),
-        Row("`evaluation` on 12-megapixel photos",
-            ours("evaluation", "large_photos", 8), torch("torchvision", "evaluation", "large_photos", 8), 2),
-    ]),
-    "pairs": Job("faces voices", [
-        Row("`pairs`", ours("pairs"), mlx("pairs"), 1.6, headline="Faces with voices"),
     ]),
     "mel": Job("recordings", [
         Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2),
@@ -69,10 +53,9 @@ JOBS = {
             ours("export", suffix), plain("Pillow loop", "export", suffix), 2, "files/s")
         for suffix in ("jpg", "png")
     ]),
-    "launch": Job("fashion cifar photos", [
+    "launch": Job("fashion cifar", [
         Row("Process start to first batch, `cifar`", launch(ours("cifar")), launch(torch("torch", "cifar", 0)), 3, "s"),
         Row("Very first launch, `cifar`", launch(ours("cifar"), first=True), None, 10, "s"),
-        Row("Very first launch, `photos`", launch(ours("photos"), first=True), None, 10, "s"),
         Row("Numba or frameworks imported by `info`",
             ours("info_imports").but(environment="torch"), None, 0, "libraries"),
     ]),

@@ -20,7 +20,7 @@ def test_seeds_read_and_changed_ones_give_data_or_an_error(name, monkeypatch):
         data = seed.content
         assert target.repair(data) == data
         if target.run(seed, data) is None:
-            assert data.count(b"\xff\xda") > 1, "only a progressive JPEG gives nothing, since it is not spliced"
+            assert data.count(b"\xff\xda") > 1, "only a progressive JPEG gives nothing, since the kernel leaves it"
         for changed in flips(data, range(0, len(data), 1 + len(data) // CHANGES)):
             with contextlib.suppress(bl.Error):
                 target.run(seed, changed)

@@ -11,25 +11,20 @@ import numpy as np
 from batchline.core import buffers
 from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
-from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, c_function, kernel
+from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, kernel
+from batchline.core.libc import close, lseek, open_file, openat, pread
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer, RowParts
 from batchline.storage.files import version
 from batchline.storage.paths import Paths
-from batchline.storage.ranges import pread
 
 FEW_FILES = 4
 PYTHON_FILE_SECONDS = 8e-6  # how much longer Python takes than the kernel to read one file
 WHOLE = sys.maxsize
 LARGEST_BUFFER_BYTES = 1 << 26
 OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC  # opening a pipe must not wait
-
-_open = c_function("open", "intc", "uintp", "intc")
-_openat = c_function("openat", "intc", "intc", "uintp", "intc")
-_lseek = c_function("lseek", "int64", "intc", "int64", "intc")
-_close = c_function("close", "intc", "intc")
 
 
 class LooseFiles(Blobs):
@@ -124,25 +119,25 @@ def read_files(
     file_sizes: OutInts,
 ) -> int:
     """Read up to `sizes[i]` bytes at `offsets[i]` into `out[ends[i] : ends[i + 1]]`, and return how many went well."""
-    folder = _open(root.ctypes.data, flags)
+    folder = open_file(root.ctypes.data, flags)
     if folder < 0:
         return 0
     count = 0
     while count < len(starts):
-        file = _openat(folder, names.ctypes.data + np.uintp(starts[count]), flags)
+        file = openat(folder, names.ctypes.data + np.uintp(starts[count]), flags)
         if file < 0:
             break
-        file_sizes[count] = _lseek(file, 0, os.SEEK_END)
+        file_sizes[count] = lseek(file, 0, os.SEEK_END)
         at, size = ends[count], min(sizes[count], file_sizes[count] - offsets[count])
         is_read = (
             0 < size <= len(out) - at and pread(file, out.ctypes.data + np.uintp(at), size, offsets[count]) == size
         )
-        _close(file)
+        close(file)
         if not is_read:
             break
         count += 1
         ends[count] = at + size
-    _close(folder)
+    close(folder)
     return count
 
 

@@ -15,7 +15,8 @@ from batchline.core import buffers
 from batchline.core.column import StoredIn
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
-from batchline.core.jit import Ints, OutBytes, c_function, kernel
+from batchline.core.jit import Ints, OutBytes, kernel
+from batchline.core.libc import pread
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
@@ -25,8 +26,6 @@ from batchline.storage.files import File, FileReads
 GAP_BYTES = 2048  # reading across a gap this small is cheaper than another system call
 FEW_READS = 4
 PYTHON_READ_SECONDS = 3e-6  # more than the kernel takes
-
-pread = c_function("pread", "intp", "intc", "uintp", "uintp", "int64")
 
 
 class RangeReader:

@@ -1,33 +1,38 @@
 """Columns of encoded images, which decode upright and in one chosen mode."""
 
+import os
 import re
+from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from batchline.codecs.encoded import Encoded
-from batchline.codecs.image.jpeg.crop import Cropper, crop_pays
-from batchline.codecs.image.jpeg.index import JpegIndex
-from batchline.codecs.image.jpeg.whole import Jpeg
+from batchline.codecs.image.jpeg.libjpeg import Jpeg
 from batchline.codecs.image.pillow import PillowPicture
-from batchline.codecs.image.pixels import (
-    CHANNELS,
-    DecodedRegion,
-    Picture,
-    PixelBox,
-    Pixels,
-    UndecodableError,
-    check_size,
-)
+from batchline.codecs.image.pixels import CHANNELS, UPRIGHT, Picture, Pixels, UndecodableError, check_size
 from batchline.codecs.image.png import Png
 from batchline.core import buffers, scope
 from batchline.core.errors import RecordError, unknown_name
 from batchline.core.field import Field
+from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
 
+if TYPE_CHECKING:
+    from batchline.codecs.image.jpeg.batch import JpegBoxes
+    from batchline.codecs.image.jpeg.index import JpegIndex
+    from batchline.codecs.image.jpeg.records import Pictures
+
 MODES = ("rgb", "gray", "rgba", "native")
+JPEG_SWITCH = "BATCHLINE_JPEG_CROP"
+FEW_JPEGS = 3  # fewer cannot keep the kernel's lanes busy, unless they are indexed
+LEAST_INDEXED_BYTES = 12_000  # a smaller file is decoded about as soon as its entry in the index is read
+LIBJPEG_FILE_SECONDS, LIBJPEG_BYTE_SECONDS = 15e-6, 5e-9  # more than the kernel takes
+SNIFFED_FILES = 4
+LOAD_BYTES = 1 << 24
 
 # Each group is named for the usual suffix of its format.
 _SIGNATURES = re.compile(
@@ -51,26 +56,41 @@ def is_image(head: Buffer) -> bool:
 
 
 class EncodedImages(Encoded):
-    """A column of image files, read as upright arrays in one of `MODES`."""
+    """A column of image files, read as arrays in one of `MODES`, and turned upright if `exif`."""
 
-    def __init__(self, blobs: Blobs, mode: str = "rgb") -> None:
+    def __init__(self, blobs: Blobs, mode: str = "rgb", exif: bool = True) -> None:
         super().__init__(blobs)
         if mode not in MODES:
             raise unknown_name("image mode", mode, MODES)
-        self.mode = mode
+        self.mode, self.exif = mode, exif
+        self.usual_bytes = LOAD_BYTES // 64  # of a file
         self.field = Field("image", np.dtype(np.uint8), (None, None, *CHANNELS.get(mode, ())))
         buffers.keep_temporaries()  # faulting each picture's pages in would add a fifth to its decoding
         if mode == "native" and len(self):
             first = self[0]
             self.field = Field("image", first.dtype, (None, None, *first.shape[2:]))
 
+    @property
+    def channels(self) -> int:
+        return (*self.field.shape, 1)[2] or 1
+
     @cached_property
-    def jpeg_index(self) -> JpegIndex:
+    def jpeg_index(self) -> "JpegIndex":
+        from batchline.codecs.image.jpeg.index import JpegIndex
+
         return JpegIndex(self.blobs)
 
-    def load(self, rows: Rows) -> "ImageBatch":
-        """Read the rows' files and headers, and leave the decoding to the caller."""
-        return ImageBatch(self, rows)
+    def load(self, rows: Rows, *, crops: bool = False) -> "ImageBatch":
+        """Read the rows' files and headers. The caller decodes them: whole or, if it `crops`, in part."""
+        return ImageBatch(self, rows, crops)
+
+    def loads(self, rows: Rows, *, crops: bool = False) -> Iterator[tuple[int, "ImageBatch"]]:
+        """`load` the rows some megabytes at a time. Gives each batch with its start in `rows`."""
+        start = 0
+        while start < len(rows):
+            part = rows[start : start + max(LOAD_BYTES // self.usual_bytes, 16)]
+            yield start, self.load(part, crops=crops)
+            start += len(part)
 
     def read(self, rows: Rows, keys: Keys) -> list[Pixels]:
         pictures = self.load(rows).decode_all()
@@ -79,48 +99,89 @@ class EncodedImages(Encoded):
 
 
 class ImageBatch:
-    """Rows whose bytes and headers have been read. One thread decodes them, each whole or in part."""
+    """Rows whose bytes and headers have been read. `sizes` has the upright height and width of each.
 
-    def __init__(self, column: EncodedImages, rows: Rows) -> None:
-        self.column = column
-        self.rows: list[int] = rows.tolist()
+    One thread decodes them: ordinary JPEGs together in the kernel if that pays, and the rest one by one.
+    """
+
+    def __init__(self, column: EncodedImages, rows: Rows, crops: bool) -> None:
+        self.column, self.rows = column, rows
+        self.jpegs: Pictures | None = None
+        self.others: dict[int, Picture] = {}
         with stage("read"):
             self.files = column.blobs.fetch(rows)
         with stage("decode"):
-            self.pictures = [self._open(slot) for slot in range(len(rows))]
+            if self._kernel_pays(crops):
+                from batchline.codecs.image.jpeg.batch import read_pictures
 
-    @cached_property
-    def sizes(self) -> Rows:
-        """The upright height and width of each row."""
-        return np.array([picture.size for picture in self.pictures], np.int64).reshape(-1, 2)
+                self.jpegs, self.sizes = read_pictures(self.files, column.exif)
+                if column.mode == "native":  # the kernel gives all rows the field's form
+                    is_like_field = (self.jpegs["components"] == column.channels) & (column.field.dtype == np.uint8)
+                    self.jpegs["is_ordinary"] &= is_like_field
+                for slot in np.flatnonzero(self.jpegs["is_ordinary"] == 0).tolist():
+                    self.sizes[slot] = self._picture(slot).size
+            else:
+                self.sizes = np.array([self._picture(slot).size for slot in range(len(rows))], np.int64).reshape(-1, 2)
 
-    def decode(self, slot: int, box: PixelBox | None = None) -> DecodedRegion:
-        """Pixels of the column's field that cover `box`, and inside it equal those of the whole picture."""
-        picture, mode, region = self.pictures[slot], self.column.mode, None
-        if box and isinstance(picture, Jpeg) and crop_pays(picture, box):
-            region = self._cropper.decode(self.rows[slot], picture, box, mode)
-        region = region or DecodedRegion(self._decode_whole(slot), 0, 0)
-        if mode == "native":
-            self._check_like_first_row(slot, region.pixels)
-        return region
-
-    def decode_all(self) -> list[Pixels]:
+    def decode_all(self, part: slice = slice(None)) -> list[Pixels]:
+        """The pixels of all the rows, or of some."""
+        slots = range(len(self.rows))[part]
         with stage("decode"):
-            return [self._decode_whole(slot) for slot in range(len(self.rows))]
+            if self.jpegs is None or len(slots) < FEW_JPEGS:
+                return list(map(self._decode, slots))
+            from batchline.codecs.image.jpeg.batch import decode_whole
 
-    @cached_property
-    def _cropper(self) -> Cropper:
-        return Cropper(self.column.jpeg_index, dict(zip(self.rows, self.files, strict=True)))
+            decoded = decode_whole(self.jpegs[part], self.sizes[part], self.column.field.shape[2:])
+            return [
+                self._decode(slot) if pixels is None else pixels for slot, pixels in zip(slots, decoded, strict=True)
+            ]
 
-    def _open(self, slot: int) -> Picture:
+    def decode_like_field(self, slot: int) -> Pixels:
+        """One row's pixels, without the kernel, for code that trusts the field's dtype and channels."""
+        pixels = self._decode(slot)
+        if self.column.mode == "native":
+            self._check_like_first_row(slot, pixels)
+        return pixels
+
+    def jpeg_boxes(self, part: slice, boxes: Rows) -> "JpegBoxes | None":
+        """The kernel's job of decoding a box of each of these rows, if it is in use."""
+        if self.jpegs is None:
+            return None
+        from batchline.codecs.image.jpeg.batch import JpegBoxes
+
+        jpegs = self.jpegs[part].copy()
+        job = JpegBoxes(jpegs, boxes, self.column.channels)
+        if np.count_nonzero(is_indexed := job.is_cropped & (jpegs["size"] >= LEAST_INDEXED_BYTES)):
+            job.use_index(self.column.jpeg_index, self.rows[part], is_indexed)
+        return job
+
+    def _kernel_pays(self, crops: bool) -> bool:
+        files = self.files
+        if len(files) < (1 if crops else FEW_JPEGS):
+            return False
+        size = int(files.lengths.sum()) if isinstance(files, RaggedBytes) else sum(map(len, files))
+        self.column.usual_bytes = size // len(files) + 1
+        if (len(files) < FEW_JPEGS and size < LEAST_INDEXED_BYTES) or os.environ.get(JPEG_SWITCH) == "0":
+            return False
+        if not any(file[:2] == b"\xff\xd8" for file in files[:SNIFFED_FILES]):
+            return False
+        from batchline.codecs.image.jpeg.decoder import decode_next
+
+        return decode_next.worth_loading(len(files) * LIBJPEG_FILE_SECONDS + size * LIBJPEG_BYTE_SECONDS)
+
+    def _picture(self, slot: int) -> Picture:
+        if slot not in self.others:
+            try:
+                self.others[slot] = open_picture(self.files[slot])
+            except UndecodableError as error:
+                raise self._bad_record(slot, error) from error
+            if not self.column.exif:
+                self.others[slot].orientation = UPRIGHT
+        return self.others[slot]
+
+    def _decode(self, slot: int) -> Pixels:
         try:
-            return open_picture(self.files[slot])
-        except UndecodableError as error:
-            raise self._bad_record(slot, error) from error
-
-    def _decode_whole(self, slot: int) -> Pixels:
-        try:
-            return self.pictures[slot].decode(self.column.mode)
+            return self._picture(slot).decode(self.column.mode)
         except UndecodableError as error:
             raise self._bad_record(slot, error) from error
 
@@ -134,7 +195,7 @@ class ImageBatch:
             )
 
     def _bad_record(self, slot: int, predicate: object) -> RecordError:
-        return RecordError(f"{self.column.blobs.where(self.rows[slot])} {predicate}")
+        return RecordError(f"{self.column.blobs.where(int(self.rows[slot]))} {predicate}")
 
 
 def open_picture(data: Buffer) -> Picture:

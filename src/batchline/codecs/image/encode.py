@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchline.codecs.image import png
-from batchline.codecs.image.jpeg import whole as jpeg
+from batchline.codecs.image.jpeg.libjpeg import LONGEST_SIDE
 from batchline.codecs.image.pixels import Pixels
 from batchline.core.errors import Error, unknown_name
 
 DEFAULT_QUALITY = 90
-LONGEST_SIDES = {"png": 2**31 - 1, "jpg": jpeg.LONGEST_SIDE, "webp": 16_383}
+LONGEST_SIDES = {"png": 2**31 - 1, "jpg": LONGEST_SIDE, "webp": 16_383}
 
 
 def encode_image(array: Pixels, format: str, quality: int | None = None) -> bytes:

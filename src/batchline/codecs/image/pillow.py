@@ -14,6 +14,7 @@ from batchline.codecs.image.pixels import (
     CHANNELS,
     UPRIGHT,
     Orientation,
+    Picture,
     Pixels,
     UndecodableError,
     check_size,
@@ -45,7 +46,7 @@ _PILLOW_MODES = {"rgb": "RGB", "gray": "L", "rgba": "RGBA"}
 _STREAM_DECODERS = ("raw", "gif", "jpeg")  # whose failures LOAD_TRUNCATED_IMAGES hides
 
 
-class PillowPicture:
+class PillowPicture(Picture):
     """An image file whose header Pillow has read."""
 
     def __init__(self, data: Buffer, suffix: str, orientation: Orientation | None = None) -> None:
@@ -56,7 +57,7 @@ class PillowPicture:
                 check_size(*(1 + int.from_bytes(data[at : at + 3], "little") for at in (27, 24)))
             self.unread: ImageFile | None = _image_class(suffix)(io.BytesIO(self.data))
         self.orientation = orientation or _orientation(self.unread)
-        self.size = self.orientation.upright_size(self.unread.size[::-1])
+        self.stored_size = self.unread.size[::-1]
 
     def decode(self, mode: str) -> Pixels:
         image, self.unread = self.unread, None  # or a batch would hold the pixels of all its rows

@@ -1,39 +1,37 @@
 """What all image decoders share: their interface, their failures and EXIF orientation."""
 
-import struct
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import buffers
-from batchline.core.jit import Bytes, OutBytes, kernel
+from batchline.core.jit import Bytes, OutBytes, kernel, routine
 from batchline.storage.blobs import Buffer
 
 Pixels = NDArray[Any]
 Size = tuple[int, int]  # height, width
-PixelBox = tuple[int, int, int, int]  # top, left, bottom, right; the last two lie just outside
 
 MAX_PIXELS = 1 << 28
 CHANNELS = {"rgb": (3,), "gray": (), "rgba": (4,)}  # the end of the shape in each mode but "native"
-ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG, LITTLE_ENDIAN, LONG = 0x0112, 0x4949, 4  # in TIFF: a tag, a byte order and a type
 NUMPY_TURN_SECONDS = 5e-9  # how much longer NumPy takes than the kernel to turn one pixel
 STRIP = 256  # columns that the kernel turns at a time, so that the rows they come from stay in the processor's cache
 
 
-class DecodedRegion(NamedTuple):
-    """Part of a picture, and where in the picture its first pixel lies."""
-
-    pixels: Pixels
-    top: int
-    left: int
-
-
-class Picture(Protocol):
+class Picture(ABC):
     """A file whose header has been read."""
 
-    size: Size  # when upright
+    stored_size: Size
+    orientation: "Orientation"  # that `decode` undoes
 
+    @property
+    def size(self) -> Size:
+        """When upright."""
+        return self.orientation.upright_size(self.stored_size)
+
+    @abstractmethod
     def decode(self, mode: str) -> Pixels: ...
 
 
@@ -79,24 +77,6 @@ class Orientation(NamedTuple):
             _as_items(out)[:] = items
         return out
 
-    def stored_box(self, upright: PixelBox, stored_size: Size) -> PixelBox:
-        return self._flipped(self._transposed(upright), stored_size)
-
-    def upright_box(self, box: PixelBox, stored_size: Size) -> PixelBox:
-        return self._transposed(self._flipped(box, stored_size))
-
-    def _transposed(self, box: PixelBox) -> PixelBox:
-        top, left, bottom, right = box
-        return (left, top, right, bottom) if self.transposes else box
-
-    def _flipped(self, box: PixelBox, size: Size) -> PixelBox:
-        top, left, bottom, right = box
-        if self.flips_rows:
-            top, bottom = size[0] - bottom, size[0] - top
-        if self.flips_columns:
-            left, right = size[1] - right, size[1] - left
-        return top, left, bottom, right
-
 
 @kernel()
 def gather_rgb(source: Bytes, first: int, down: int, across: int, width: int, out: OutBytes) -> None:
@@ -115,29 +95,35 @@ def _as_items(pixels: Pixels) -> Pixels:
 
 
 UPRIGHT = Orientation()
-_ORIENTATIONS = {
-    2: Orientation(flips_columns=True),
-    3: Orientation(flips_rows=True, flips_columns=True),
-    4: Orientation(flips_rows=True),
-    5: Orientation(transposes=True),
-    6: Orientation(flips_rows=True, transposes=True),
-    7: Orientation(flips_rows=True, flips_columns=True, transposes=True),
-    8: Orientation(flips_columns=True, transposes=True),
-}
+# For each of EXIF's numbers, the fields of its Orientation.
+TURNS = np.array([(0, 0, 0), (0, 0, 0), (0, 1, 0), (1, 1, 0), (1, 0, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)])
+_ORIENTATIONS = [Orientation(*map(bool, turn)) for turn in TURNS]
 
 
 def exif_orientation(exif: Buffer) -> Orientation:
-    """The orientation that EXIF data gives. As in viewers, unreadable data means upright."""
-    tiff = exif[6:] if exif[:6] == b"Exif\0\0" else exif
-    order = "<" if tiff[:2] == b"II" else ">"
-    try:
-        (directory,) = struct.unpack_from(order + "I", tiff, 4)
-        (count,) = struct.unpack_from(order + "H", tiff, directory)
-        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
-            if tag == ORIENTATION_TAG:
-                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
-                return _ORIENTATIONS.get(value, UPRIGHT)
-    except struct.error:
-        pass
-    return UPRIGHT
+    """The orientation that EXIF data gives."""
+    return _ORIENTATIONS[orientation_number(exif[6:] if exif[:6] == b"Exif\0\0" else exif)]
+
+
+@routine
+def orientation_number(tiff: Any) -> int:
+    """The row of TURNS for the bytes of a TIFF structure. As in viewers, unreadable data means upright."""
+    is_little = number_at(tiff, 0, 2) == LITTLE_ENDIAN
+    directory = number_at(tiff, 4, 4, is_little)
+    end = min(directory + 2 + 12 * number_at(tiff, directory, 2, is_little), len(tiff))
+    for entry in range(directory + 2, end, 12):
+        if number_at(tiff, entry, 2, is_little) == ORIENTATION_TAG:
+            number = number_at(tiff, entry + 8, 4 if number_at(tiff, entry + 2, 2, is_little) == LONG else 2, is_little)
+            return number if 0 <= number < len(TURNS) else 0
+    return 0
+
+
+@routine
+def number_at(data: Any, at: int, size: int, is_little: bool = False) -> int:
+    """The number in `size` bytes, or -1 if they are not all within the data."""
+    if at < 0 or at + size > len(data):
+        return -1
+    number = 0
+    for place in range(size):
+        number = number << 8 | data[at + (size - 1 - place if is_little else place)]
+    return number

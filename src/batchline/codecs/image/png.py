@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchline.codecs.image.pillow import converted, pixels_of
-from batchline.codecs.image.pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.codecs.image.pixels import UPRIGHT, Picture, Pixels, damaged, exif_orientation
 from batchline.core.jit import Bytes, OutBytes, kernel, routine
 from batchline.storage.blobs import Buffer
 
@@ -50,10 +50,8 @@ _HEADER = struct.Struct(">IIBB3s")  # width, height, bits, colour type, and thre
 _PLAIN_METHODS, _INTERLACED_METHODS = b"\0\0\0", b"\0\0\1"
 
 
-class Png:
+class Png(Picture):
     """A PNG file whose chunks have been checked. isal inflates it, and a kernel or Pillow undoes its row filters."""
-
-    __slots__ = ("bits", "chunks", "colour_type", "is_interlaced", "orientation", "size", "stored_size")
 
     def __init__(self, data: Buffer) -> None:
         try:
@@ -68,7 +66,6 @@ class Png:
             raise damaged("its palette is missing or too long")
         self.orientation = exif_orientation(self._content(b"eXIf")) if b"eXIf" in self.chunks else UPRIGHT
         self.stored_size = height, width
-        self.size = self.orientation.upright_size(self.stored_size)
 
     def decode(self, mode: str) -> Pixels:
         filtered, (height, width), channels = self._inflated(), self.stored_size, CHANNELS[self.colour_type]

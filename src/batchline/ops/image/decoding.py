@@ -1,37 +1,75 @@
 """From image files to the renderer, decoding only what the plans show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from batchline.codecs.image import EncodedImages
+from batchline.codecs.image.column import ImageBatch
+from batchline.codecs.image.pixels import Pixels
+from batchline.core import scope
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
-from batchline.ops.image.renderer import Planner, Renderer, SourceImages, images_in_arrays
+from batchline.ops.image.plan import Plans
+from batchline.ops.image.renderer import Decoding, Planner, Renderer, SourceImages, images_in_arrays
 
-LOAD_ROWS = 64  # files that are fetched at a time
-CACHED_PIXELS = 1 << 18  # decoded at a time, so that they are still in the processor's cache when rendered
+if TYPE_CHECKING:
+    from batchline.codecs.image.jpeg.batch import JpegBoxes
+
+CACHED_PIXELS = 1 << 18  # decoded one by one at a time, so that they are still in the processor's cache when rendered
+KERNEL_PIXELS = 1 << 22  # given to the JPEG kernel at a time, where each result has memory of its own
+HELD_PIXELS = 1 << 19  # go through unfused ops at a time; with more, malloc returns their pages to the system
 
 
-def decoded_images(
-    column: EncodedImages, rows: Rows, start: int, renderer: Renderer, plan: Planner
-) -> Iterator[SourceImages]:
+def whole_images_in_groups(column: EncodedImages, rows: Rows) -> Iterator[tuple[Rows, list[Pixels]]]:
+    """The rows' pixels a few megabytes at a time, with their positions in `rows`."""
+    for start, files in column.loads(rows):
+        areas = files.sizes.prod(axis=1)
+        for group in _pixel_groups(areas, HELD_PIXELS if files.jpegs is None else KERNEL_PIXELS):
+            images = files.decode_all(group)
+            scope.current.picture_bytes += sum(image.nbytes for image in images)
+            for part in _pixel_groups(areas[group], HELD_PIXELS):
+                yield np.arange(part.start, part.stop) + start + group.start, images[part]
+
+
+def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: Planner) -> Iterator[SourceImages]:
+    """The rows' images for a renderer. Ordinary JPEGs are decoded within its kernel's one call."""
     from batchline.ops.image.kernels.resampling import source_boxes
 
-    part = slice(start, start + LOAD_ROWS)
-    files = column.load(rows[part])
-    plans = plan(part, files.sizes)
-    boxes = np.empty((len(plans), 4), np.int64)
-    source_boxes(plans, renderer.rendering.method, boxes)
-    for group in pixel_groups((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]), CACHED_PIXELS):
+    for start, files in column.loads(rows, crops=True):
+        plans = plan(slice(start, start + len(files.sizes)), files.sizes)
+        boxes = np.empty((len(plans), 4), np.int64)
+        source_boxes(plans, renderer.rendering.method, boxes)
+        groups = [slice(0, len(plans))]
+        for group in groups if renderer.field.is_dense else _pixel_groups(plans["length"].prod(axis=1), KERNEL_PIXELS):
+            if (job := files.jpeg_boxes(group, boxes[group])) is None:
+                yield from _one_by_one(files, np.arange(group.start, group.stop), start, plans, renderer)
+                continue
+            others = partial(_left_by_kernel, job, files, group.start, plans, renderer)
+            part, decoding = slice(start + group.start, start + group.stop), Decoding(job.decoder, job.address, others)
+            yield SourceImages(part, plans[group], job.addresses, job.strides, column.channels, (job, files), decoding)
+
+
+def _left_by_kernel(
+    job: "JpegBoxes", files: ImageBatch, first: int, plans: Plans, renderer: Renderer
+) -> Iterable[SourceImages]:
+    slots = job.finish()
+    return _one_by_one(files, first + slots, -first, plans, renderer) if len(slots) else ()
+
+
+def _one_by_one(
+    files: ImageBatch, slots: Rows, offset: int, plans: Plans, renderer: Renderer
+) -> Iterator[SourceImages]:
+    """The images of these slots, decoded whole. Each one's place in the results is its slot plus `offset`."""
+    for group in _pixel_groups(files.sizes[slots].prod(axis=1), CACHED_PIXELS):
         with stage("decode"):
-            regions = list(map(files.decode, range(group.start, group.stop), boxes[group].tolist()))
-        yield images_in_arrays(
-            slice(start + group.start, start + group.stop), plans[group], regions, renderer.source_order
-        )
+            images = list(map(files.decode_like_field, slots[group].tolist()))
+        yield images_in_arrays(slots[group] + offset, plans[slots[group]], images, renderer.source_order)
 
 
-def pixel_groups(areas: Rows, pixels: int) -> Iterator[slice]:
+def _pixel_groups(areas: Rows, pixels: int) -> Iterator[slice]:
     """Runs of images that have about so many pixels together, or one larger image."""
     numbers = areas.cumsum() // pixels
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.codecs.image import EncodedImages
-from batchline.core import buffers, collate, scope
+from batchline.core import buffers, collate
 from batchline.core.column import Column, DerivedColumn, PreparedRows, is_in_memory, locate
 from batchline.core.errors import Error
 from batchline.core.field import Field
@@ -18,7 +18,7 @@ from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.core.views import SourceRows, source_rows
 from batchline.ops.base import Op, OpColumn
-from batchline.ops.image.decoding import LOAD_ROWS, decoded_images, pixel_groups
+from batchline.ops.image.decoding import decoded_images, whole_images_in_groups
 from batchline.ops.image.fields import FLOAT32, AxisOrder, to_dtype
 from batchline.ops.image.plan import Plans
 from batchline.ops.image.renderer import (
@@ -33,7 +33,7 @@ from batchline.ops.image.renderer import (
     row_starts,
 )
 
-HELD_PIXELS = 1 << 19  # go through unfused ops at a time; with more, malloc returns their pages to the system
+READ_ROWS = 64  # pictures that are read at a time from a column that cannot tell their sizes first
 
 
 class FusingOp(Op, ABC):
@@ -179,14 +179,13 @@ def _source_images(source: SourceRows, renderer: Renderer, plan: Planner) -> Ite
     if column.field.is_dense:
         yield dense_images(column.field, locate(column, rows) or row_addresses(column.read(rows, keys)), order, plan)
     elif same_channels and isinstance(column, EncodedImages):
-        for start in range(0, len(rows), LOAD_ROWS):
-            yield from decoded_images(column, rows, start, renderer, plan)
+        yield from decoded_images(column, rows, renderer, plan)
     else:
         for slots, values in _read_in_groups(column, rows, keys):
             images = _checked(values, column.field)
             for part in [slice(None)] if same_channels else [slice(at, at + 1) for at in range(len(images))]:
                 plans = plan(slots[part], np.array([order.split(image.shape, 1)[:2] for image in images[part]]))
-                yield images_in_arrays(slots[part], plans, [(image, 0, 0) for image in images[part]], order)
+                yield images_in_arrays(slots[part], plans, images[part], order)
 
 
 def _read_in_groups(column: Column, rows: Rows, keys: Keys) -> Iterator[tuple[Rows, Values]]:
@@ -201,18 +200,12 @@ def _read_in_groups(column: Column, rows: Rows, keys: Keys) -> Iterator[tuple[Ro
             for part, images in _read_in_groups(*source[:3]):
                 slots = part if source.slots is None else source.slots[part]
                 yield slots, column.replace(inputs=(_AlreadyRead(given, images),)).read(rows[slots], keys[slots])
+    elif isinstance(column, EncodedImages):
+        yield from whole_images_in_groups(column, rows)
     else:
-        for start in range(0, len(rows), LOAD_ROWS):
-            slots = positions[start : start + LOAD_ROWS]
-            if not isinstance(column, EncodedImages):
-                yield slots, column.read(rows[slots], keys[slots])
-                continue
-            files = column.load(rows[slots])
-            for group in pixel_groups(files.sizes.prod(axis=1), HELD_PIXELS):
-                with stage("decode"):
-                    images = [files.decode(slot).pixels for slot in range(group.start, group.stop)]
-                scope.current.picture_bytes += sum(image.nbytes for image in images)
-                yield slots[group], images
+        for start in range(0, len(rows), READ_ROWS):
+            slots = positions[start : start + READ_ROWS]
+            yield slots, column.read(rows[slots], keys[slots])
 
 
 class _AlreadyRead(Column):

@@ -1,6 +1,6 @@
 """Rendering: images that lie in memory become rows of a batch, as their plans say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from batchline.ops.image.fusion import FusingOp
 
 LARGEST_PIXELS = 1 << 30
+NO_DECODER = 0, 0
 
 ImageSizes = NDArray[np.int64] | tuple[int, int]  # the height and width of each image, or of all
 RowSelection = slice | Rows
@@ -68,6 +69,15 @@ class SourceImages(NamedTuple):
     strides: NDArray[np.int64]  # down, across and between channels; one row for each image, or one for all
     channels: int
     owner: object  # the addresses hold while this is alive
+    decoding: "Decoding | None" = None  # if they come into memory only as they are rendered
+
+
+class Decoding(NamedTuple):
+    """A kernel that the renderer calls for one image after another."""
+
+    decoder: int  # its address
+    job: int  # its argument
+    others: Callable[[], Iterable[SourceImages]]  # afterwards, those that it did not give; parts count within these
 
 
 class Renderer:
@@ -114,8 +124,14 @@ class Renderer:
             scope.current.picture_bytes += sum(image.nbytes for image in blanks)
             collate.scatter(batch, np.arange(len(batch))[slots], blanks)
             targets = np.array([image.ctypes.data for image in blanks])
-        options = self.kernel_options(images.channels)
-        render(*self.kernel_choice)(images.addresses, images.strides, images.plans, targets, *options)
+        kernel, options = render(*self.kernel_choice), self.kernel_options(images.channels)
+        if images.decoding is None:
+            kernel(images.addresses, images.strides, images.plans, targets, *options)
+            return
+        with scope.stage("decode"):
+            kernel(images.addresses, images.strides, images.plans, targets, *options[:-2], *images.decoding[:2])
+        for others in images.decoding.others():
+            kernel(others.addresses, others.strides, others.plans, targets[others.part], *options)
 
     def kernel_options(self, channels: int) -> tuple[Any, ...]:
         """The kernel's last arguments, which are the same for all images that have as many channels."""
@@ -124,7 +140,7 @@ class Renderer:
             mode, fill = border or Border()
             fill_bytes = fill_values("fill", fill, self.given, channels).view(np.uint8)
             factors = (per_channel("mean or std", values, channels, FLOAT32) for values in scaling or Scaling())
-            self.options[channels] = self.order.channels_first, method, mode, fill_bytes, *factors
+            self.options[channels] = self.order.channels_first, method, mode, fill_bytes, *factors, *NO_DECODER
         return self.options[channels]
 
     def _blank_image(self, height: int, width: int, channels: int) -> NDArray[Any]:
@@ -141,16 +157,11 @@ def dense_images(field: Field, located: RowAddresses, order: AxisOrder, plan: Pl
 
 
 def images_in_arrays(
-    part: RowSelection, plans: Plans, regions: Sequence[tuple[NDArray[Any], int, int]], order: AxisOrder
+    part: RowSelection, plans: Plans, images: Sequence[NDArray[Any]], order: AxisOrder
 ) -> SourceImages:
-    """`regions` holds each image's pixels, with the row and column at which they begin."""
-    strides = [order.split(pixels.strides, pixels.itemsize) for pixels, _, _ in regions]
-    addresses = [
-        pixels.ctypes.data - top * down - left * across
-        for (pixels, top, left), (down, across, _) in zip(regions, strides, strict=True)
-    ]
-    channels = order.split(regions[0][0].shape, 1)[2]
-    return SourceImages(part, plans, np.array(addresses), np.array(strides), channels, regions)
+    strides = np.array([order.split(pixels.strides, pixels.itemsize) for pixels in images])
+    addresses = np.array([pixels.ctypes.data for pixels in images])
+    return SourceImages(part, plans, addresses, strides, order.split(images[0].shape, 1)[2], images)
 
 
 def row_addresses(batch: Any) -> RowAddresses:

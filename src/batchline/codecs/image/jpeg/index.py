@@ -1,33 +1,29 @@
-"""The cache's record of where blocks start in each JPEG of a column.
+"""The cache's file of points for the JPEGs of one column.
 
-It is one file: a table with each row's offset, then entries in the order in which they were made. An entry
-starts with a checksum of itself and its JPEG, so neither a race, a kill, damage nor a changed file can make it
-mislead, and writers need no lock.
+It has each row's offset, then a count of wasted bytes, and then entries in the order in which they were made. An entry
+has a checksum of itself and its JPEG, so neither a race, a kill, damage nor a changed file can make it mislead, and
+writers need no lock.
 """
 
 import os
-from collections.abc import Mapping
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from batchline.codecs.image.jpeg.records import Pictures
+from batchline.core.jit import Bytes, Ints, OutInts, kernel, routine
+from batchline.core.libc import close, ftruncate, lseek, open_file, pread, pwrite, write
+from batchline.core.rows import Rows
+from batchline.core.vectors import store_64
 from batchline.storage import cache
-from batchline.storage.blobs import Blobs, Buffer
+from batchline.storage.blobs import Blobs
 
-Points = NDArray[np.int64]
-
-KIND, VERSION = "jpeg-index", 1
+KIND, VERSION = "jpeg-index", 2
 NUMBER = 8  # the bytes of an offset, a checksum or a point
 JPEG_BYTES_PER_POINT = 200  # so entries take 4% of the data
 MOST_WASTE = 1 / 6  # of the file, in entries that were replaced; so it stays under 5%
-
-
-def blank_points(data: Buffer) -> Points:
-    """Room for the points of one JPEG."""
-    return np.zeros(_entry_size(data) // NUMBER - 1, np.int64)
+READING, WRITING, APPENDING = (flags | os.O_CLOEXEC for flags in (os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND))
 
 
 class JpegIndex:
@@ -36,74 +32,84 @@ class JpegIndex:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
         self.key, self.source = f"{VERSION}:{blobs.identity}", blobs.where(0)
-        self.table_size = NUMBER * len(blobs)  # the count of wasted bytes comes next
-        self.path: Path | None = None
+        self.path: Bytes = np.zeros(1, np.uint8)  # as the system takes it; empty until the file is first needed
 
-    def read(self, files: Mapping[int, Buffer]) -> dict[int, bytes]:
-        """The entries that these rows have, not yet checked."""
-        entries = {}
-        with suppress(OSError):
-            is_first = self.path is None
-            self.path = cache.growing_entry(KIND, self.key, source=self.source)  # it may have been deleted
-            if is_first and not self.path.stat().st_size:
-                self._drop_outgrown()
-            with self.path.open("rb", buffering=0) as index:
-                for row, data in files.items():
-                    if offset := _number_at(index, NUMBER * row):
-                        entries[row] = os.pread(index.fileno(), _entry_size(data), offset)
-        return entries
+    def read(self, pictures: Pictures, rows: Rows) -> object:
+        """Give an entry, not yet checked, to each picture that has `points`. They last as long as the result does."""
+        memory = np.empty(1 + len(pictures) + int(pictures["points"].sum()), np.int64)
+        if not _read_entries(self.path, pictures, rows, memory):  # it is new, or has been deleted
+            with suppress(OSError):
+                path = cache.growing_entry(KIND, self.key, source=self.source)
+                if len(self.path) == 1 and not path.stat().st_size:
+                    self._drop_outgrown(path)
+                self.path = np.frombuffer(os.fsencode(path) + b"\0", np.uint8)
+                _read_entries(self.path, pictures, rows, memory)
+        return memory
 
-    def write(self, row: int, data: Buffer, points: Points) -> None:
-        if self.path is None:
-            return
-        entry = _checksum(data, points.data) + points.tobytes()
-        with suppress(OSError), self.path.open("r+b", buffering=0) as index, self.path.open("ab", buffering=0) as end:
-            waste = _number_at(index, self.table_size)
-            if offset := _number_at(index, NUMBER * row):
-                if os.pread(index.fileno(), len(entry), offset) == entry:  # another thread or process was first
-                    return
-                waste += len(entry)
-            if waste > MOST_WASTE * max(0, end.tell() - self.table_size):
-                index.truncate(0)
-                waste = 0
-            _put_number(index, self.table_size, waste)  # this also makes room for the table
-            if end.write(entry) == len(entry):
-                _put_number(index, NUMBER * row, end.tell() - len(entry))
+    def write(self, pictures: Pictures, rows: Rows) -> None:
+        """Add the entries that the decoder has made."""
+        if np.count_nonzero(pictures["has_new_entry"]):
+            _write_entries(self.path, pictures, rows, NUMBER * len(self.blobs), np.empty(1, np.int64))
 
-    def _drop_outgrown(self) -> None:
+    def _drop_outgrown(self, own: Path) -> None:
         """Delete the indexes of this data from before pictures were added or removed.
 
         Each is known by its first row. One that is in use after all is made again, and is then left alone.
         """
         for other in cache.entries():
-            if other.kind == KIND and other.path != self.path:
+            if other.kind == KIND and other.path != own:
                 file = other.source.rsplit(", record ", 1)[0]
                 is_removed = os.path.isdir(os.path.dirname(file)) and not os.path.lexists(file)
                 if is_removed or self.blobs.includes(other.source):
                     cache.drop(other.path)
 
 
-def checked_points(entry: bytes, data: Buffer) -> Points | None:
-    """An entry's points, if it is whole and was made from exactly these bytes."""
-    if len(entry) == _entry_size(data) and entry[:NUMBER] == _checksum(data, memoryview(entry)[NUMBER:]):
-        return np.frombuffer(entry, np.int64, offset=NUMBER).copy()
-    return None
+@routine
+def _number_at(file: int, offset: int, spare: OutInts) -> int:
+    """Zero where the file has none."""
+    return int(spare[0]) if pread(file, spare.ctypes.data, NUMBER, offset) == NUMBER else 0
 
 
-def _entry_size(data: Buffer) -> int:
-    return NUMBER * max(2, len(data) // JPEG_BYTES_PER_POINT)
+@routine
+def _put_number(file: int, offset: int, number: int, spare: OutInts) -> None:
+    spare[0] = number
+    pwrite(file, spare.ctypes.data, NUMBER, offset)
 
 
-def _checksum(data: Buffer, points: Buffer) -> bytes:
-    from isal.isal_zlib import crc32
+@kernel(_nrt=False)
+def _read_entries(path: Bytes, pictures: Pictures, rows: Ints, memory: OutInts) -> bool:
+    """Tells whether the file is there. If not, no picture gets an entry."""
+    file = open_file(path.ctypes.data, READING)
+    if file < 0:
+        return False
+    entry = np.int64(memory.ctypes.data) + NUMBER
+    for number in range(len(pictures)):
+        picture = pictures[number]
+        if picture.points:
+            offset, size = _number_at(file, NUMBER * rows[number], memory), NUMBER * (1 + picture.points)
+            if not offset or pread(file, entry, size, offset) != size:
+                store_64(entry, 0)  # the memory may have held this very entry before
+            picture.entry, picture.had_entry, entry = entry, offset != 0, entry + size
+    close(file)
+    return True
 
-    return crc32(data).to_bytes(4) + crc32(points).to_bytes(4)
 
-
-def _number_at(index: FileIO, offset: int) -> int:
-    # Six of the eight bytes, so that no damage makes it too large for an offset.
-    return int.from_bytes(os.pread(index.fileno(), 6, offset), "little")
-
-
-def _put_number(index: FileIO, offset: int, number: int) -> None:
-    os.pwrite(index.fileno(), number.to_bytes(NUMBER, "little"), offset)
+@kernel(_nrt=False)
+def _write_entries(path: Bytes, pictures: Pictures, rows: Ints, waste_at: int, spare: OutInts) -> None:
+    file, end = open_file(path.ctypes.data, WRITING), open_file(path.ctypes.data, APPENDING)
+    for number in range(len(pictures) if min(file, end) >= 0 else 0):
+        picture, offset_at = pictures[number], NUMBER * rows[number]
+        if not picture.has_new_entry:
+            continue
+        size, waste = NUMBER * (1 + picture.points), _number_at(file, waste_at, spare)
+        if _number_at(file, offset_at, spare):
+            if not picture.had_entry:  # another thread or process was first
+                continue
+            waste += size
+        if not 0 <= waste <= MOST_WASTE * max(0, lseek(file, 0, os.SEEK_END) - waste_at):
+            waste = ftruncate(file, 0)
+        _put_number(file, waste_at, waste, spare)  # this also makes room for the offsets
+        if write(end, picture.entry, size) == size:
+            _put_number(file, offset_at, lseek(end, 0, os.SEEK_CUR) - size, spare)
+    close(file)
+    close(end)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchline.core.jit import Bytes, Floats, Ints, helper
+from batchline.core.vectors import call
 from batchline.ops.image.kernels import HelperDecorator, ImageView, InPlans, Ints2D, typed_kernel
 from batchline.ops.image.kernels.resampling import is_padded, picked, resized
 from batchline.ops.image.kernels.simd import (
@@ -184,10 +185,18 @@ def render(old: type, new: type, resizes: bool) -> Callable[..., None]:
         fill: Bytes,
         offsets: Floats,
         scales: Floats,
+        decoder: int,
+        job: int,
     ) -> None:
-        """Render each source to its target. A lone row of `strides` or `plans` serves every image."""
-        for i in range(len(addresses)):
-            upcoming = addresses[i + PREFETCH_IMAGES] - addresses[i] if i + PREFETCH_IMAGES < len(addresses) else 0
+        """Render each source to its target. A lone row of `strides` or `plans` serves every image.
+
+        With a `decoder`, the sources are not there yet. That kernel is called with `job` until it returns -1, and each
+        time brings one into memory, and returns its number.
+        """
+        i = -1
+        while 0 <= (i := call(decoder, job) if decoder else i + 1) < len(addresses):
+            is_ahead = i + PREFETCH_IMAGES < len(addresses) and not decoder
+            upcoming = addresses[i + PREFETCH_IMAGES] - addresses[i] if is_ahead else 0
             own, plan = (i if len(strides) > 1 else 0), (i if len(plans) > 1 else 0)
             source = ImageView(addresses[i], strides[own, 0], strides[own, 1], strides[own, 2], upcoming)
             vertical, horizontal = plans[plan, 0], plans[plan, 1]

@@ -1,4 +1,4 @@
-"""Whole JPEG files: their headers, and strict decoding by libjpeg-turbo."""
+"""Any JPEG file, whole and one at a time: its size, and strict decoding by libjpeg-turbo."""
 
 import re
 import struct
@@ -6,14 +6,17 @@ import struct
 import numpy as np
 
 from batchline.codecs.image.pillow import PillowPicture, converted
-from batchline.codecs.image.pixels import UPRIGHT, Pixels, damaged, exif_orientation
+from batchline.codecs.image.pixels import UPRIGHT, Picture, Pixels, damaged, exif_orientation
 from batchline.core import buffers
 from batchline.storage.blobs import Buffer
 
 LONGEST_SIDE = 65_500  # that libjpeg takes
+# The markers of table B.1, without the 0xFF before each.
 BASELINE, EXTENDED = 0xC0, 0xC1  # the frames that are sequential and Huffman-coded
-HUFFMAN_TABLES, FIRST_RESTART, END, SCAN, RESTART_INTERVAL, EXIF = 0xC4, 0xD0, 0xD9, 0xDA, 0xDD, 0xE1
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {HUFFMAN_TABLES, 0xC8, 0xCC}
+DEFINE_HUFFMAN, DEFINE_QUANTIZATION, DEFINE_RESTART = 0xC4, 0xDB, 0xDD
+FIRST_RESTART, START, END, SCAN = 0xD0, 0xD8, 0xD9, 0xDA
+JFIF, EXIF, ADOBE, LAST_APPLICATION, COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {DEFINE_HUFFMAN, 0xC8, 0xCC}
 _SEGMENT_MARKERS = frozenset(range(0xFFC0, 0xFFFF)) - frozenset(range(0xFFD0, 0xFFDA))
 
 _segment = struct.Struct(">HH").unpack_from  # marker, length
@@ -26,10 +29,8 @@ _END_MARKER, _PADDING = b"\xff\xd9", bytes(range(1, 255))
 MALLOC_RECYCLES_PIXELS = 1 << 20
 
 
-class Jpeg:
+class Jpeg(Picture):
     """A JPEG file whose header has been read."""
-
-    __slots__ = ("components", "data", "is_sequential", "orientation", "size", "stored_size")
 
     def __init__(self, data: Buffer) -> None:
         self.data = data
@@ -53,14 +54,12 @@ class Jpeg:
             raise damaged("it ends inside its header") from None
         if not frame:
             raise damaged("its header gives no size")
-        self.is_sequential = data[frame + 1] in (BASELINE, EXTENDED)
         self.orientation = orientation or UPRIGHT
         self.stored_size = height, width
-        self.size = self.orientation.upright_size(self.stored_size)
 
     def decode(self, mode: str) -> Pixels:
         try:
-            return self.decode_part(self.data, *self.stored_size, mode)
+            return self._decode_strictly(mode)
         except ValueError as error:
             if _LOSSES.search(str(error)):
                 raise damaged(error) from error
@@ -72,14 +71,15 @@ class Jpeg:
                 raise damaged("its pixels end early")
         return pixels
 
-    def decode_part(self, data: Buffer | Pixels, height: int, width: int, mode: str) -> Pixels:
-        """Decode this file, or one cut from it, upright. Raises ValueError at libjpeg's first complaint."""
+    def _decode_strictly(self, mode: str) -> Pixels:
+        """Raises ValueError at libjpeg's first complaint."""
         import simplejpeg
 
+        height, width = self.stored_size
         is_gray, is_cmyk = self.components == 1 and mode in ("gray", "native"), self.components == 4
         space = "GRAY" if is_gray else "CMYK" if is_cmyk else "RGBA" if mode == "rgba" else "RGB"
         memory = buffers.empty((height * width * 4,), "u1") if height * width > MALLOC_RECYCLES_PIXELS else None
-        pixels: Pixels = simplejpeg.decode_jpeg(data, space, buffer=memory)
+        pixels: Pixels = simplejpeg.decode_jpeg(self.data, space, buffer=memory)
         if pixels.shape[:2] != (height, width):
             raise ValueError("libjpeg reads another size from the header")
         if is_gray:

@@ -1,0 +1,47 @@
+"""Jobs on JPEG files."""
+
+from benchmarks.running import Job, Row, Run
+from benchmarks.runs import launch, mlx, ours, tf, torch
+
+
+def jpeg(function: str, *arguments: object, name: str = "batchline") -> Run:
+    return Run(name, f"jpeg.{function}", arguments)
+
+
+# fmt: off
+JOBS = {
+    "photos": Job("photos", [
+        Row("`photos`, once indexed", ours("photos"), mlx("photos"), 3.2, headline="JPEG photos, random crop"),
+        Row("`photos`, once indexed", ours("photos"), tf("photos").but(name="tf.data, no antialiasing"), 2.5,
+            headline="JPEG photos, random crop"),
+        Row("`photos`, first epoch",
+            ours("first_photo_epoch"), ours("photos_by_libjpeg", name="libjpeg-turbo, whole"), 1.6),
+        Row("`photos`, index against data", ours("first_photo_epoch"), None, 5, "%"),
+    ]),
+    "whole": Job("photos", [
+        Row(f"Whole photos on one core{title}",
+            jpeg("whole", avx2), jpeg("whole_by_simplejpeg", name="simplejpeg"), target)
+        for title, avx2, target in [("", False, 2), (", AVX2 alone", True, 1.7)]
+    ]),
+    "evaluation": Job("photos large_photos", [
+        Row("`evaluation` on `photos`",
+            ours("evaluation", "photos", 64), torch("torchvision", "evaluation", "photos", 64), 4),
+        Row("`evaluation` on 12-megapixel photos",
+            ours("evaluation", "large_photos", 8), torch("torchvision", "evaluation", "large_photos", 8), 4),
+    ]),
+    "pairs": Job("faces voices", [
+        Row("`pairs`", ours("pairs"), mlx("pairs"), 2, headline="Faces with voices"),
+    ]),
+    "tiny": Job("tiny", [
+        Row("`tiny`", ours("tiny"), mlx("tiny"), 2, headline="64-pixel JPEGs"),
+    ]),
+    "gil": Job("photos tiny", [
+        Row("`photos` beside a busy Python thread", jpeg("beside_busy_thread"), ours("photos", name="alone"), 0.35),
+        Row("CPU time under the GIL, `photos`", jpeg("under_gil", "photos"), None, 2, "%"),
+        Row("CPU time under the GIL, `tiny`", jpeg("under_gil", "tiny"), None, 10, "%"),
+    ]),
+    "first_launch": Job("photos", [
+        Row("Very first launch, `photos`", launch(ours("photos"), first=True), None, 6.9, "s"),
+    ]),
+}
+# fmt: on

@@ -1,0 +1,95 @@
+"""The JPEG kernel with a no-access page on each side of every buffer, and its pixels checked against libjpeg-turbo."""
+
+import ctypes
+import mmap
+from unittest import mock
+
+import numpy as np
+
+from batchline.codecs.image.column import open_picture
+from batchline.codecs.image.jpeg import batch
+from batchline.codecs.image.jpeg.decoder import decode_next
+from batchline.codecs.image.jpeg.header import read_headers
+from batchline.codecs.image.jpeg.records import DECODED, PICTURE
+
+MODES = {1: "gray", 3: "rgb", 4: "rgba"}
+NO_ACCESS = 0
+MOST_PIXELS = 1 << 20
+
+_protect = ctypes.CDLL(None, use_errno=True).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Guards:
+    """Makes buffers that touch a no-access page with their end, or else with their start. They begin as junk."""
+
+    def __init__(self, at_end, junk):
+        self.at_end, self.junk, self.kept = at_end, junk, []
+
+    def empty(self, size):
+        size = int(size)
+        inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE), np.uint8)
+        for start in 0, mmap.PAGESIZE + inner:
+            assert _protect(pages.ctypes.data + start, mmap.PAGESIZE, NO_ACCESS) == 0
+        start = mmap.PAGESIZE + (inner - size) * self.at_end
+        self.kept.append(buffer := pages[start : start + size])
+        buffer[: 1 << 15] = self.junk
+        return buffer
+
+    def copy(self, data):
+        data = np.frombuffer(data, np.uint8)
+        buffer = self.empty(len(data))
+        buffer[:] = data
+        return buffer
+
+    def allocate(self, sizes):
+        return None, [self.empty(size).ctypes.data for size in sizes]
+
+
+def random_box(rng, height, width):
+    """Its edges are often those of the picture, or beside those of an MCU."""
+
+    def span(size):
+        edges = np.r_[0, size, rng.integers(size + 1, size=4), 8 * rng.integers(size // 8 + 1, size=3) + [-1, 0, 1]]
+        return np.sort(rng.choice(np.unique(edges.clip(0, size)), 2, replace=False))
+
+    (top, bottom), (left, right) = span(height), span(width)
+    return top, left, bottom, right
+
+
+def decode(files, rng, entries=None, channels=3, guards=None):
+    """Decode a random box of each file. Gives each one's box and pixels, which are None if the kernel leaves it.
+
+    `entries` has an int64 array or None for each file. Those that the kernel fills in are changed in place.
+    """
+    guards = guards or Guards(at_end=bool(rng.integers(2)), junk=rng.integers(256))
+    pictures, sizes = guards.copy(np.zeros(len(files), PICTURE)).view(PICTURE), np.zeros((len(files), 2), np.int64)
+    pictures["file"], pictures["size"] = [guards.copy(file).ctypes.data for file in files], list(map(len, files))
+    read_headers(pictures, True, sizes)
+    pictures["is_ordinary"] &= sizes.prod(axis=1) <= MOST_PIXELS
+    boxes = np.array([random_box(rng, *size) if size.all() else (0, 0, 0, 0) for size in sizes])
+    with mock.patch.object(batch, "allocate", guards.allocate):
+        job = batch.JpegJob(pictures, boxes, channels, pauses=False)
+    targets = list(map(guards.empty, pictures["target_size"]))
+    pictures["target"] = [target.ctypes.data for target in targets]
+    held = {number: guards.copy(entry) for number, entry in enumerate(entries or ()) if entry is not None}
+    for number, entry in held.items():
+        pictures["entry"][number], pictures["points"][number] = entry.ctypes.data, len(entry) // 8 - 1
+    assert decode_next(guards.copy(job.record).ctypes.data) == -1
+    for number, entry in held.items():
+        entries[number][:] = entry.view(np.int64)
+    return [
+        (box, target.reshape(*box[2:] - box[:2], channels).copy() if outcome == DECODED else None)
+        for box, target, outcome in zip(boxes, targets, pictures["outcome"], strict=True)
+    ]
+
+
+def check(files, rng, entries=None, channels=3):
+    """Whatever the kernel decodes, libjpeg-turbo must decode too, to the same pixels. Tells which files those were."""
+    results = decode(files, rng, entries, channels)
+    for file, ((top, left, bottom, right), pixels) in zip(files, results, strict=True):
+        if pixels is not None:
+            expected = np.atleast_3d(open_picture(file).decode(MODES[channels]))[top:bottom, left:right]
+            assert np.array_equal(pixels, expected), "the kernel and libjpeg-turbo give different pixels"
+    return [pixels is not None for _, pixels in results]
