@@ -128,7 +128,7 @@ def bytes_read(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac"])
-@pytest.mark.parametrize("before", [[], [bl.Mono(), bl.Resample(16000)], [bl.Resample(11025)], [bl.Speed([0.9, 1.1])]])
+@pytest.mark.parametrize("before", [[], [bl.Mono(), bl.Resample(16000)], [bl.Resample(11025)], [bl.Speed([0.9, 1.07])]])
 def test_a_clip_of_a_segment_reads_little(tmp_path, bytes_read, name, before):
     write(tmp_path / name, np.tile(speech_like(16000, 10, 2), (12, 1)), 16000)
     rows = [{"audio_filepath": name, "offset": 5.5 * row, "duration": 100, "text": "a"} for row in range(3)]

@@ -22,7 +22,7 @@ def hiss(*shape):
     return np.random.default_rng(shape).uniform(-0.3, 0.3, shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("factor", [0.25, 0.9, 0.937, 1, 1.1, 1.5, 4])
+@pytest.mark.parametrize("factor", [0.25, 0.9, 0.937, 1.001, 1.07, 1, 1.1, 1.5, 4])
 def test_speed_shortens_a_tone_and_raises_it(factor):
     top = 7000 / max(factor, 1)
     played = at_rate([np.stack([tone(8000, 440), tone(8000, top)], 1)]).map(audio=bl.Speed(factor))

@@ -24,7 +24,7 @@ FLOAT32 = np.dtype(np.float32)
 PROBED_ROWS = 4  # whose headers give a field its rate and channels
 SURVEY_ROWS = 256  # whose headers give a message its list of rates
 _SCALES = {2: np.float32(2**-15), 4: np.float32(2**-31)}
-PYTHON_CLIP_SECONDS = 1e-5  # more than the kernel takes
+PYTHON_CLIP_SECONDS = 4e-5  # more than the kernel takes, mostly in waiting for the GIL
 _KERNEL_TYPES = np.dtype(np.int16), FLOAT32
 _RATE = Field("array", np.dtype(np.int64))
 

@@ -15,7 +15,6 @@ from batchline.codecs.audio.clips import (
     ChooseExcerpts,
     Clip,
     ClipColumn,
-    as_floats,
     audio_field,
     channel_count,
     checked_clips,
@@ -38,14 +37,12 @@ from batchline.ops.audio.base import (
     uniform_draws,
     with_margins,
 )
-from batchline.ops.audio.kernels import TAPS_AT_ONCE, filter_by_phases
-from batchline.ops.audio.waveform import Mono, Resample, without_overshoot
+from batchline.ops.audio.polyphase import SINC_TAPS, resampled
+from batchline.ops.audio.waveform import Mono, Resample
 from batchline.ops.base import Op, attach_ops
 
 SLOWEST, FASTEST = 0.25, 4
 MOST_PHASES = 1000  # of the filter, which is the denominator that a speed is rounded to
-# A Kaiser window that passes nine tenths of the band, and is 80 dB down at its edge.
-SINC_TAPS, SINC_CUTOFF, KAISER_BETA = 96, 0.946, 7.86
 
 
 @dataclass(frozen=True, init=False)
@@ -96,34 +93,12 @@ class Speed(AudioOp):
 
     def _played(self, clip: NDArray[Any], seed: np.uint64) -> NDArray[Any]:
         down, up = self._ratios(seed).tolist()
-        if down == up:
-            return clip
-        filters, channels = _sinc_filters(down, up), as_floats(clip).T if clip.ndim == 2 else [clip]
-        out = np.empty((len(channels), self.lengths(len(clip), 0, seed)), FLOAT32)
-        taps = filters.shape[1]
-        padded = np.empty(len(clip) + 2 * taps, FLOAT32)
-        padded[: taps // 2 - 1] = padded[taps // 2 - 1 + len(clip) :] = 0
-        for channel, result in zip(channels, out, strict=True):
-            as_floats(channel, padded[taps // 2 - 1 :][: len(clip)])
-            filter_by_phases(padded, filters.reshape(-1), down, up, result)
-        return without_overshoot(out.T if clip.ndim == 2 else out[0], clip)
+        return clip if down == up else resampled(clip, down, up, int(self.lengths(len(clip), 0, seed)))
 
 
 @functools.lru_cache(32)
 def _fractions(factors: tuple[float, ...]) -> Rows:
     return np.array([Fraction(factor).limit_denominator(MOST_PHASES).as_integer_ratio() for factor in factors])
-
-
-@functools.lru_cache(256)
-def _sinc_filters(down: int, up: int) -> NDArray[np.float32]:
-    """A low-pass filter for each of the `up` places between two samples at which a result can lie."""
-    stretch = max(down / up, 1)
-    half = SINC_TAPS * stretch / 2
-    taps = TAPS_AT_ONCE * math.ceil(2 * half / TAPS_AT_ONCE)
-    offsets = np.arange(taps) - (taps // 2 - 1) - np.arange(up)[:, None] / up
-    window = np.i0(KAISER_BETA * np.sqrt((1 - (offsets / half) ** 2).clip(0))) * (abs(offsets) < half)
-    filters = np.sinc(offsets * SINC_CUTOFF / stretch) * window
-    return np.asarray(filters / filters.sum(1, keepdims=True), FLOAT32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The kernels of the audio ops: mel features of a whole batch, Whisper's scaling, and a change of speed."""
+"""The kernels that make the mel features of a whole batch, and scale them for Whisper."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,19 +6,16 @@ from numpy.typing import NDArray
 from batchline.core.jit import Floats, Ints, OutFloats, kernel, routine
 from batchline.core.vectors import Operand, fill_64_bytes, machine_code
 from batchline.ops.audio.fourier import energy_spectrum
-from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes
+from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes, address_of, aligned_zeros
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular", "symmetric")  # the last is Kaldi's alone
 REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC = range(5)
-TAPS_AT_ONCE = 7 * LANES  # a filter is a whole number of these
 PREEMPHASIS, FRAME_WIDTH, FLOOR, LOG_OF_FLOOR = range(0, 16, 4)  # where each lies in `numbers`, in bytes
 
 
 def working_memory(n_fft: int, n_mels: int) -> NDArray[np.float32]:
-    """The three areas that `mel_frames` works in, on the bounds of cache lines."""
-    size = 3 * LANES * (max(n_fft * (1 + n_fft % 2), n_mels) + LANES)
-    memory = np.zeros(size + LANES, np.float32)
-    return memory[-memory.ctypes.data % REAL_BYTES // 4 :][:size]
+    """The three areas that `mel_frames` works in."""
+    return aligned_zeros(3 * LANES * (max(n_fft * (1 + n_fft % 2), n_mels) + LANES))
 
 
 @kernel()
@@ -34,13 +31,13 @@ def mel_frames(
     """
     n_fft, n_mels, width, area = len(roots) // 2, len(first_bins), len(window), len(work) // 3
     padded_width = -(-width // LANES) * LANES
-    rows = _address(work)  # a frame to a row
+    rows = address_of(work)  # a frame to a row
     first_area, second_area = rows + 4 * area, rows + 8 * area  # a frame to a lane
     for i in range(len(starts)):
         clip = samples[starts[i] : ends[i]]
         for frame in range(0, counts[i], LANES):
             used, start = min(LANES, counts[i] - frame), first_start + frame * hop - zeros_before
-            source, apart = _address(clip) + 4 * start, 4 * hop
+            source, apart = address_of(clip) + 4 * start, 4 * hop
             if start < 0 or start + (LANES - 1) * hop + padded_width > len(clip):
                 source, apart = rows, 4 * padded_width
                 for lane in range(used):
@@ -48,17 +45,17 @@ def mel_frames(
                     _copy_frame(clip, start + lane * hop, zeros_before, totals[i], pad_mode, row)
             for k in range(0, width, LANES):
                 _transpose(source + 4 * k, apart, second_area + k * REAL_BYTES, REAL_BYTES)
-            _weigh(second_area, first_area, window, n_fft, is_emphasised, _address(numbers), rows)
+            _weigh(second_area, first_area, window, n_fft, is_emphasised, address_of(numbers), rows)
 
-            energy = energy_spectrum(first_area, second_area, n_fft, _address(roots))
+            energy = energy_spectrum(first_area, second_area, n_fft, address_of(roots))
             if power != 2:
                 values = work[(energy - rows) // 4 :]
                 for k in range((n_fft // 2 + 1) * LANES):
                     values[k] = np.sqrt(values[k]) if power == 1 else values[k] ** (power / 2)
             mels = first_area + second_area - energy
-            _sum_bands(energy, _address(weights), first_bins, bin_counts, mels)
+            _sum_bands(energy, address_of(weights), first_bins, bin_counts, mels)
             for mel in range(n_mels if numbers[FLOOR // 4] else 0):
-                _take_log(mels + mel * REAL_BYTES, _address(numbers))
+                _take_log(mels + mel * REAL_BYTES, address_of(numbers))
 
             padded_mels = -(-n_mels // LANES) * LANES
             for mel in range(0, n_mels, LANES):
@@ -70,11 +67,6 @@ def mel_frames(
         rest = out[(bounds[i] + counts[i]) * n_mels : bounds[i + 1] * n_mels]
         for k in range(len(rest)):
             rest[k] = filler
-
-
-@routine
-def _address(array: Floats) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 @routine
@@ -101,7 +93,7 @@ def _copy_frame(clip: Floats, start: int, zeros_before: int, total: int, pad_mod
 @routine
 def _weigh(frames: int, out: int, window: Floats, n_fft: int, is_emphasised: bool, numbers: int, total: int) -> None:
     """Window the frames and fill them up with zeros, as `energy_spectrum` takes them. `total` is room for a vector."""
-    step, weights = REAL_BYTES * (1 + n_fft % 2), _address(window)
+    step, weights = REAL_BYTES * (1 + n_fft % 2), address_of(window)
     for at in range(0 if n_fft % 2 else len(window) * step, n_fft * step, REAL_BYTES):
         fill_64_bytes(out + at, 0)
     if not is_emphasised:
@@ -193,44 +185,3 @@ def scale_for_whisper(mels: Floats, starts: Ints, ends: Ints, peaks: Floats, fra
             rest = row[count:]
             for frame in range(len(rest)):
                 rest[frame] = least
-
-
-@kernel()
-def filter_by_phases(samples: Floats, filters: Floats, down: int, up: int, out: OutFloats) -> None:
-    """Give `up` results for each `down` samples. Each is the product of a run of samples with one of `up` filters."""
-    taps, sums = len(filters) // up, np.empty(LANES * LANES, np.float32)
-    at, phase, whole_step, phase_step = 0, 0, down // up, down % up
-    for first in range(0, len(out), LANES):
-        results = out[first : first + LANES]
-        for lane in range(len(results)):
-            run, weights, total = (
-                _address(samples) + 4 * at,
-                _address(filters) + 4 * taps * phase,
-                _address(sums) + lane * REAL_BYTES,
-            )
-            fill_64_bytes(total, 0)
-            for k in range(0, 4 * taps, 4 * TAPS_AT_ONCE):
-                _add_products(run + k, weights + k, total)
-            at, phase = at + whole_step, phase + phase_step
-            if phase >= up:
-                at, phase = at + 1, phase - up
-        _sum_each(_address(sums))
-        for lane in range(len(results)):
-            results[lane] = sums[lane]
-
-
-@machine_code
-def _add_products(values: Operand, weights: Operand, total: Operand) -> None:
-    offsets = range(0, 4 * TAPS_AT_ONCE, REAL_BYTES)
-    sum((RealLanes.at(values + k) * RealLanes.at(weights + k) for k in offsets), RealLanes.at(total)).store(total)
-
-
-@machine_code
-def _sum_each(vectors: Operand) -> None:
-    """Write over the first of LANES vectors the sum of each one's lanes."""
-    lines = [RealLanes.at(vectors + k * REAL_BYTES).bits for k in range(LANES)]
-    while len(lines) > 1:
-        pairs = list(zip(lines[::2], lines[1::2], strict=True))
-        halves = ([RealLanes(a.picked(range(side, 2 * LANES, 2), b)) for a, b in pairs] for side in (0, 1))
-        lines = [(even + odd).bits for even, odd in zip(*halves, strict=True)]
-    vectors.store(lines[0])

@@ -90,13 +90,9 @@ class Resample(AudioOp):
         import soxr
 
         samples = soxr.resample(as_floats(clip), rate, self.rate)
-        return without_overshoot(fitted(samples, self.lengths(len(clip), rate)), clip)
-
-
-def without_overshoot(samples: NDArray[np.float32], clip: NDArray[Any]) -> NDArray[np.float32]:
-    """A filter rings, which must not take a clip that was within full scale past it."""
-    is_within = clip.dtype.kind == "i" or max(clip.max(initial=0), -clip.min(initial=0)) <= 1
-    return samples.clip(-1, 1, samples if samples.flags.writeable else None) if is_within else samples
+        # The filter rings, which must not take a clip that was within full scale past it.
+        is_within = clip.dtype.kind == "i" or max(clip.max(initial=0), -clip.min(initial=0)) <= 1
+        return fitted(samples.clip(-1, 1, samples) if is_within else samples, self.lengths(len(clip), rate))
 
 
 @dataclass(frozen=True)
