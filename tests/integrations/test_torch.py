@@ -1,3 +1,4 @@
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -116,3 +117,48 @@ def test_keras_threads_pin_memory_for_the_users_gpu(ds, request, monkeypatch):
     with ThreadPoolExecutor(1) as pool:
         assert len(pool.submit(batches.__getitem__, 3).result()[0]) == 16
     assert set(pinned_on) == {2}
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, "float16", None])
+def test_dtype_and_memory_format_equal_pytorchs_own(dtype, channels):
+    bits = np.random.default_rng(0).integers(0, 1 << 32, (6, 9, 11, channels), np.uint32)
+    bits[0, :, :, 0] = bits[0, :, :, 0] & 0xFFFF0000 | 0x8000  # ties
+    bits[1, 0, :4, 0] = 0x7F800000, 0x7F7FFFFF, 0x7F800001, 0xFFFFFFFF  # infinity, nearly, and two NaNs
+    pixels = bits.view(np.float32) if dtype != "float16" else np.float32(bits / 1e6)
+    ds = bl.Dataset({"image": pixels, "target": np.ones(6, np.float32)}).map(image=bl.Axes("HWC"))
+    expected = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(torch.float16 if dtype == "float16" else dtype)
+    planar = ds.map(image=bl.ChannelsFirst())
+    for given, layout in (ds, torch.channels_last), (planar, torch.channels_last), (planar, torch.contiguous_format):
+        batch = bl.Loader(given, 6, to="torch", dtype=dtype, memory_format=layout).peek()
+        torch.testing.assert_close(batch["image"], expected, rtol=0, atol=0, equal_nan=True)
+        assert batch["image"].is_contiguous(memory_format=layout) and batch["target"].dtype == torch.float32
+
+
+def test_a_dtype_goes_to_the_named_fields_or_raises():
+    ds = bl.Dataset({"image": IMAGES[:2], "x": [[0.5], [1.0, 2.0]]})
+    batch = bl.Loader(ds, 2, to="torch", dtype={"x": "bfloat16"}, ragged="list", device="meta").peek()
+    assert [(row.dtype, len(row), row.is_meta) for row in batch["x"]] == [(torch.bfloat16, n, True) for n in (1, 2)]
+    for message, options in [
+        ("Add bl.Normalize", {"dtype": torch.bfloat16}),
+        ("converts floats", {"dtype": {"image": torch.bfloat16}}),
+        ("Unknown dtype", {"dtype": {"x": torch.int8}}),
+        ("Did you mean 'channels_last'", {"memory_format": "channel_last"}),
+        ('need to="torch"', {"dtype": "bfloat16", "to": "numpy"}),
+    ]:
+        with pytest.raises(bl.Error, match=message):
+            bl.Loader(ds, 2, **{"to": "torch"} | options)
+
+
+def test_every_argument_of_a_data_loader_is_taken_or_answered(ds):
+    names = inspect.signature(torch.utils.data.DataLoader).parameters.keys() - {"dataset", "batch_size", "shuffle"}
+    with pytest.raises(bl.Error) as raised:
+        bl.Loader(ds, 4, **dict.fromkeys(names, 3))
+    for spelling in *(f"{name}=: " for name in names), "threads=3", 'last="discard"', 'ragged="list"', 'device="cuda"':
+        assert spelling in str(raised.value)
+    with pytest.raises(TypeError, match="shufle"):
+        bl.Loader(ds, 4, shufle=True)
+    with pytest.raises(bl.Error, match="from_torch"):
+        bl.Loader(torch.utils.data.TensorDataset(torch.zeros(3)), 4)
+    with pytest.raises(bl.Error, match="loop over it directly"):
+        list(torch.utils.data.DataLoader(bl.Loader(ds, 4), 2))

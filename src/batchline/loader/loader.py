@@ -1,9 +1,10 @@
 """The Loader: epochs of batches, and the place to resume them from."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NoReturn, Self, get_args
 
 import numpy as np
 
@@ -17,6 +18,14 @@ from batchline.loader.ranks import ALONE, IN_WORKER, dataloader_workers, given_s
 from batchline.loader.scheduler import Scheduler
 from batchline.loader.seeds import SeedSeries
 from batchline.loader.state import Fingerprints, SavedState, labels_digest
+from batchline.loader.trainers import (
+    NOT_A_DATASET,
+    NoBatchSampler,
+    loop_status,
+    refuse_arguments,
+    refuse_other_data,
+    refuse_second_sharding,
+)
 from batchline.loader.transfers import TransferCheck
 from batchline.order.buckets import Buckets
 from batchline.order.epoch import Epoch
@@ -48,6 +57,8 @@ class Loader:
         threads: By default this process's share of the cores. With 0, batches are made on the caller's thread.
         to: "numpy", "torch" or "jax".
         device: Where that framework should put the batch.
+        dtype: For "torch": bfloat16 or float16 for the images of floats, or a dict of such dtypes by field.
+        memory_format: For "torch": "channels_last" gives (N, C, H, W) images that lie in memory as (N, H, W, C).
         unpack: Field names, to get tuples in place of dicts.
 
     >>> loader = bl.Loader(bl.Dataset({"x": np.arange(5)}), 3)
@@ -55,7 +66,7 @@ class Loader:
     [[0, 1, 2], [3, 4]]
     """
 
-    batch_sampler = None  # Lightning expects one beside `sampler`
+    batch_sampler = NoBatchSampler()
 
     def __init__(
         self,
@@ -76,10 +87,14 @@ class Loader:
         threads: int | None = None,
         to: Literal["numpy", "torch", "jax"] = "numpy",
         device: Any = None,
+        dtype: Any = None,
+        memory_format: Any = None,
         unpack: Sequence[str] | None = None,
+        **unknown: NoReturn,
     ) -> None:
         if not isinstance(ds, Dataset):
-            raise Error(f"A Loader takes a Dataset, from bl.open(path) or bl.Dataset({{...}}), not {ds!r:.80}.")
+            refuse_other_data(ds)
+        refuse_arguments(unknown)
         if last not in get_args(Last):
             raise unknown_name("mode of last,", last, get_args(Last))
         if on_error not in ("raise", "skip"):
@@ -110,6 +125,7 @@ class Loader:
             skip=skip,
             mask=skip or last == "pad",
         )
+        self._maker.target.set_format(self._maker.ds.fields, dtype, memory_format)
         self._shard, self._wants_shard = given_shard(shard), shard is True
         if threads is not None:
             self.threads = whole_number("threads", threads)
@@ -180,6 +196,21 @@ class Loader:
         if epoch != position.epoch or position.is_taken:
             self._position = self._start_of(epoch, position)
         self._position.is_chosen, self._is_abandoned = True, False
+
+    def skip(self, batches: int) -> None:
+        """Make the next `for` begin this many batches further on. They are not read.
+
+        >>> loader = bl.Loader(bl.Dataset({"x": np.arange(5)}), 2)
+        >>> loader.skip(2)
+        >>> list(loader)
+        [{'x': array([4])}]
+        """
+        start = self._next_position()
+        epoch = self._schedule.epoch(self.seed, start, self.shard)
+        if whole_number("batches", batches) >= max(epoch.count, 1):
+            raise Error(f"The epoch has {epoch.count:,} batches left, so skip fewer, or choose another with set_epoch.")
+        rows = next(itertools.islice(epoch.ends(), batches - 1, None)) if batches else start.rows
+        self._position, self._is_abandoned = Position(start.epoch, rows, start.step + batches, is_chosen=True), False
 
     def peek(self) -> Any:
         """The first batch of the next `for`. Nothing changes, so it is safe on one rank alone and inside a loop.
@@ -261,10 +292,13 @@ class Loader:
         tasks = (task for block in epoch.blocks() for task in self._maker.tasks(block, size))
         self._open_loops += 1
         try:
-            with closing(self._scheduler.run(tasks, total, self.threads)) as results:
+            is_sharded = self._wants_shard or self.shard != ALONE
+            with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_sharded) as status:
                 batches = self._batches_of(self._maker.target.deliver(results, self.names), set())
-                for batch, position.rows in zip(batches, epoch.ends(), strict=False):
-                    position.step += 1
+                for batch, end in zip(batches, epoch.ends(), strict=False):
+                    if delivered + 1 == total:
+                        status.end(self._order.count - position.rows if self._schedule.last == "pad" else 0)
+                    position.rows, position.step = end, position.step + 1
                     self._batches += 1
                     delivered += 1
                     if not self._position.is_chosen:  # even if another loop has run in between
@@ -326,6 +360,8 @@ class Loader:
             )
         if self._seeds is not None and not self._position.is_chosen and dataloader_workers():
             raise Error(IN_WORKER)
+        if self.shard.world_size > 1:
+            refuse_second_sharding()
         if self._seeds is not None and self._seed is None:
             self._seed = self._seeds.take()
         start = self._next_position()
@@ -369,6 +405,9 @@ class Loader:
     def _fingerprints(self, seed: int) -> Fingerprints:
         data, labels = self._data_digests
         return Fingerprints(data, self._schedule.fingerprint(seed, self.shard if self.buckets else ALONE), labels)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise Error(NOT_A_DATASET)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open_loops": 0}

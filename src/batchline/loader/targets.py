@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from batchline.core.errors import Error, require, unknown_name
 from batchline.core.field import Field
+from batchline.loader.tensor_formats import TensorFormat
 
 
 class HasBatches(Protocol):
@@ -29,6 +30,11 @@ class Target:
         if device is not None:
             raise Error('device= needs to="torch" or to="jax".')
 
+    def set_format(self, fields: Mapping[str, Field], dtype: Any, memory_format: Any) -> None:
+        """Take the Loader's `dtype` and `memory_format`."""
+        if dtype is not None or memory_format is not None:
+            raise Error('dtype= and memory_format= need to="torch". For NumPy\'s own types, use bl.Cast.')
+
     def bind(self, world_size: int) -> None:
         """Take note of the user's thread and job, before any `convert`."""
 
@@ -43,6 +49,8 @@ class Target:
 
 class TorchTarget(Target):
     """PyTorch tensors. For a GPU, workers copy into pinned memory, and a side stream copies on from there."""
+
+    format: TensorFormat | None = None
 
     def __init__(self, device: Any, fields: Mapping[str, Field]) -> None:
         torch = require("torch", "torch")
@@ -69,6 +77,10 @@ class TorchTarget(Target):
             cause = str(error).partition("\n")[0]
             raise Error(f"PyTorch cannot put {dtype} on the device '{self.device}' ({cause:.200}). {remedy}") from error
 
+    def set_format(self, fields: Mapping[str, Field], dtype: Any, memory_format: Any) -> None:
+        if dtype is not None or memory_format is not None:
+            self.format = TensorFormat(fields, dtype, memory_format)
+
     def bind(self, world_size: int) -> None:
         if self.on_cuda:
             import torch
@@ -77,6 +89,11 @@ class TorchTarget(Target):
             self.gpu = torch.cuda.current_device() if self.device.index is None else self.device.index
 
     def convert(self, name: str, array: NDArray[Any]) -> Any:
+        if self.format is None:
+            return self._tensor(name, array)
+        return self.format.view(name, self._tensor(name, self.format.pack(name, array)))
+
+    def _tensor(self, name: str, array: NDArray[Any]) -> Any:
         try:
             tensor = self.from_numpy(array)
         except TypeError as error:
@@ -126,9 +143,9 @@ def _moved(result: T, device: Any, *, non_blocking: bool) -> T:
 def _each_tensor(batch: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(batch, dict):
         return {name: _each_tensor(value, function) for name, value in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_each_tensor(value, function) for value in batch)
-    return batch if isinstance(batch, list) else function(batch)
+    if isinstance(batch, tuple | list):
+        return type(batch)(_each_tensor(value, function) for value in batch)
+    return batch if isinstance(batch, str | bytes) else function(batch)
 
 
 class JaxTarget(Target):
@@ -156,7 +173,7 @@ class JaxTarget(Target):
         import jax
 
         if isinstance(values, list):
-            return values
+            return [row if isinstance(row, str | bytes) else self._on_device(name, row) for row in values]
         with np.errstate(over="ignore"):
             narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
         if narrow is not values:

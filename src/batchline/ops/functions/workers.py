@@ -149,16 +149,14 @@ def seeded(seed: int | None, call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def as_plain(value: Any) -> Any:
-    """A result with NumPy arrays in place of its tensors and pictures, which pickle slowly."""
+    """A result with NumPy arrays in place of its tensors, which pickle slowly."""
     if isinstance(value, np.ndarray | np.generic | int | float | str | bytes):
         return value
     if isinstance(value, dict):
         return {name: as_plain(field) for name, field in value.items()}
     if isinstance(value, list | tuple) and value and hasattr(value[0], "data_ptr"):
         return list(map(as_plain, value))
-    if hasattr(value, "data_ptr"):
-        return value.numpy(force=True)
-    return np.asarray(value) if hasattr(value, "__array_interface__") else value
+    return value.numpy(force=True) if hasattr(value, "data_ptr") else value
 
 
 def _memory_file() -> Connection:
