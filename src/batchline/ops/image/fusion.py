@@ -106,10 +106,14 @@ class ImagePass(DerivedColumn):
     def read(self, rows: Rows, keys: Keys) -> Values:
         batch = collate.blank(len(rows), self.field)
         if len(rows):
-            with stage(self.stage):
-                for _ in self._fill(batch, rows, keys):
-                    pass
+            self.read_into(batch, rows, keys)
         return batch
+
+    def read_into(self, batch: NDArray[Any] | list[Any], rows: Rows, keys: Keys) -> None:
+        """Render one or more rows into a list, or into a contiguous array that has just their shape."""
+        with stage(self.stage):
+            for _ in self._fill(batch, rows, keys):
+                pass
 
     def read_in_groups(self, rows: Rows, keys: Keys) -> Iterator[tuple[Rows, Values]]:
         """The results a few at a time, with their positions in `rows`."""
