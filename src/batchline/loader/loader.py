@@ -66,7 +66,7 @@ class Loader:
     [[0, 1, 2], [3, 4]]
     """
 
-    batch_sampler = NoBatchSampler()
+    batch_sampler, prefetch_factor = NoBatchSampler(), None  # what trainers look for on a DataLoader
 
     def __init__(
         self,
