@@ -13,6 +13,7 @@ REQUIREMENTS = {
     "torch": [
         *("torch", "torchvision", "torchaudio", "librosa", "threadpoolctl", "mlx-data", "idx2numpy", "scikit-image"),
         "datasets",
+        "grain",
         "pycocotools",
         f"--editable={ROOT}",
     ],

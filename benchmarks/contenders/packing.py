@@ -1,5 +1,6 @@
 """Rows of packed tokens from three mixed sources, with their segments and positions, in batchline and in Grain."""
 
+import atexit
 from itertools import islice
 from pathlib import Path
 
@@ -35,4 +36,5 @@ def grain_packed(data: Path, workers: int) -> Feed:
         parts.append(grain.experimental.ConcatThenSplitIterDataset(stream, length_struct={"tokens": ROW_TOKENS}))
     mixed = grain.IterDataset.mix(parts, SHARES).batch(BATCH_ROWS)
     batches = iter(mixed.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers)) if workers else mixed)
+    atexit.register(batches.close)
     return lambda: ((batch["tokens"], batch["tokens_segment_ids"]) for batch in islice(batches, STEPS))

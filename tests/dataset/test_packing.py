@@ -34,6 +34,19 @@ def test_packing_equals_a_plain_loop(lengths, length, is_mapped):
         assert batch["ids"].dtype == np.int32 and batch["ids"].flags.writeable
 
 
+@pytest.mark.parametrize("lengths", [[3, 0, 5000, 1, 40], [7] * 9])
+def test_documents_in_tables_are_read_in_excerpts(tmp_path, lengths):
+    import pyarrow.parquet
+
+    documents = np.split(np.arange(1, sum(lengths) + 1, dtype=np.uint16), np.cumsum(lengths)[:-1])
+    pyarrow.parquet.write_table(pyarrow.table({"ids": documents}), tmp_path / "text.parquet")
+    ds = bl.open(tmp_path / "text.parquet")
+    for source, parts in (ds, documents), (bl.concat([ds[::-1], ds.cache()]), documents[::-1] + documents):
+        packed = bl.pack(source, "ids", 16)
+        rows = np.random.default_rng(0).permutation(len(packed))
+        assert np.array_equal(packed["ids"][rows], np.array(by_hand(parts, 16))[rows, :, 0])
+
+
 def test_the_last_row_takes_the_pad_value_and_rows_may_have_more_axes():
     packed = bl.pack(bl.Dataset({"x": [np.ones((2, 3)), np.ones((3, 3))]}).map(x=bl.Pad(value=-1)), "x", 4)
     assert pickle.loads(pickle.dumps(packed))[1]["x"][:, 0].tolist() == [1, -1, -1, -1]

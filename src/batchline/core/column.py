@@ -100,6 +100,10 @@ class Column(ABC):
         parts = chunks(len(rows), SCAN_ROWS)
         return np.concatenate([rows[:0], *(collate.lengths_of(self.read(rows[part], keys[part])) for part in parts)])
 
+    def _excerpts(self, rows: Rows, starts: Rows, sizes: Rows) -> Ragged | None:
+        """What `read_excerpts` gives."""
+        return None
+
     def _stored_in(self) -> StoredIn | None:
         """What `stored_in` gives."""
         return None
@@ -201,6 +205,11 @@ class AddressableColumn(Column):
 def locate(column: Column, rows: Rows) -> RowAddresses | None:
     """The places in memory of any column's rows, if it can tell."""
     return column.locate(rows) if isinstance(column, AddressableColumn) else None
+
+
+def read_excerpts(column: Column, rows: Rows, starts: Rows, sizes: Rows) -> Ragged | None:
+    """So many items from each start, inside each row's first axis. None if the column can only read whole rows."""
+    return column._excerpts(rows, starts, sizes)
 
 
 def stored_in(column: Column) -> StoredIn | None:

@@ -1,5 +1,6 @@
 """Row numbers and their random keys: the file that each row lies in, and checks on the rows that users ask for."""
 
+import itertools
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -42,8 +43,10 @@ class Segments:
     def groups(numbers: Rows) -> Iterator[tuple[int, Rows]]:
         """Each segment that `numbers` names, with the positions at which it does."""
         order = stable_order(numbers)
-        for slots in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(numbers) else ():
-            yield int(numbers[slots[0]]), slots
+        ranked = numbers[order]
+        ends = ((ranked[1:] != ranked[:-1]).nonzero()[0] + 1).tolist()
+        for start, end in itertools.pairwise([0, *ends, len(order)]) if len(order) else ():
+            yield int(ranked[start]), order[start:end]
 
 
 def fixed_keys(count: int) -> Keys:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core import buffers, collate, scope
-from batchline.core.column import Column, DerivedColumn
+from batchline.core import collate, scope
+from batchline.core.column import Column, DerivedColumn, read_excerpts
 from batchline.core.errors import Error, whole_number
 from batchline.core.field import Field
 from batchline.core.hashing import digest
-from batchline.core.ragged import Ragged
+from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows, fixed_keys
+from batchline.core.views import SourceRows, read_sources
 from batchline.dataset.dataset import Dataset
 
 NUMBERS = np.dtype(np.int32)
@@ -55,34 +56,38 @@ class PackedPieces(NamedTuple):
     offsets: Rows  # in the document
     sizes: Rows
     segments: Rows
+    places: Rows  # in the packed row
+    has_padding: bool
 
 
 class PackedLayout:
-    """Which documents each packed row holds. The array of their `lengths` is taken over, to hold their ends."""
+    """Which documents each packed row holds. The padding counts as one more document."""
 
     def __init__(self, lengths: Rows, length: int) -> None:
-        self.ends, self.length = lengths.cumsum(out=lengths), length
-        self.total = int(self.ends[-1]) if len(lengths) else 0
+        self.length, self.total = length, int(lengths.sum())
         self.count = -(-self.total // length)
+        self.starts = np.zeros(len(lengths) + 2, np.int64)
+        lengths.cumsum(out=self.starts[1:-1])
+        self.starts[-1] = self.count * length
 
     def pieces(self, rows: Rows) -> PackedPieces:
         """Computed once for all the fields of a batch."""
         return scope.shared((self, rows.tobytes()), lambda: self._pieces(rows))
 
     def _pieces(self, rows: Rows) -> PackedPieces:
-        ends, lows = self.ends, rows * self.length
-        firsts, lasts = ends.searchsorted(lows, "right"), ends.searchsorted(lows + self.length)
-        counts = lasts - firsts + 1
+        ends, lows = self.starts[1:], rows * self.length
+        firsts = ends.searchsorted(lows, "right")
+        counts = ends.searchsorted(lows + self.length) - firsts + 1
         heads = counts.cumsum() - counts
-        documents = np.arange(counts.sum()) + (firsts - heads).repeat(counts)
-        is_padding, lows = documents == len(ends), lows.repeat(counts)
-        starts = np.where(documents > 0, ends.take(documents - 1), 0)
-        stops = np.where(is_padding, self.count * self.length, ends.take(documents, mode="clip"))
+        documents = np.arange(len(lows := lows.repeat(counts))) + (firsts - heads).repeat(counts)
+        starts = self.starts[documents]
         begins = np.maximum(starts, lows)
-        sizes = np.minimum(stops, lows + self.length) - begins
-        numbers = (is_kept := sizes > 0).cumsum()  # an empty document is no segment
-        segments = (numbers - numbers[heads].repeat(counts) + 1) * ~is_padding
-        return PackedPieces(documents[is_kept], (begins - starts)[is_kept], sizes[is_kept], segments[is_kept])
+        sizes = np.minimum(ends[documents], lows + self.length) - begins
+        numbers = (sizes > 0).cumsum()  # an empty document is no segment
+        segments = (numbers - numbers[heads].repeat(counts) + 1) * (documents < len(ends) - 1)
+        parts = [documents, begins - starts, sizes, segments, begins - lows]
+        documents, offsets, sizes, segments, places = parts if sizes.all() else (part[sizes > 0] for part in parts)
+        return PackedPieces(documents, offsets, sizes, segments, places, not segments.all())
 
 
 class PackedTokens(DerivedColumn):
@@ -94,30 +99,43 @@ class PackedTokens(DerivedColumn):
         super().__init__(
             [documents], packed.replace(kind="array") if field.kind == "image" else packed, count=layout.count
         )
+        self.item_shape: tuple[Any, ...] = field.shape[1:]
         self.layout, self.filler = layout, (field.padding.value if field.padding else field.filler) or 0
 
     def read(self, rows: Rows, keys: Keys) -> NDArray[Any]:
-        batch = buffers.empty((len(rows), *self.field.shape), self.field.dtype)
         if not len(rows):
-            return batch
-        pieces, flat = self.layout.pieces(rows), batch.reshape(-1, *batch.shape[2:])
+            return np.asarray(collate.blank(0, self.field))
+        pieces = self.layout.pieces(rows)
+        if not pieces.has_padding:
+            return self._tokens(*pieces[:3]).reshape(len(rows), self.layout.length, *self.item_shape)
         is_real = pieces.segments > 0
-        documents, offsets, sizes, _ = (part[is_real] for part in pieces)
-        distinct, slots = np.unique(documents, return_inverse=True)  # a long one can fill many rows
-        values, ends = self.inputs[0].read(distinct, fixed_keys(len(distinct))), self.layout.ends
-        if (collate.lengths_of(values) != ends[distinct] - np.where(distinct > 0, ends[distinct - 1], 0)).any():
+        batch = np.full((len(rows), self.layout.length, *self.item_shape), self.filler, self.field.dtype)
+        tokens = self._tokens(*(part[is_real] for part in pieces[:3]))
+        batch[is_real.repeat(pieces.sizes).reshape(len(rows), -1)] = tokens
+        return batch
+
+    def _tokens(self, documents: Rows, offsets: Rows, sizes: Rows) -> NDArray[Any]:
+        """The pieces end to end."""
+
+        def excerpts(part: SourceRows) -> Values:
+            slots = slice(None) if part.slots is None else part.slots
+            found = read_excerpts(part.column, part.rows, offsets[slots], sizes[slots])
+            return found or self._cut(part, documents[slots], offsets[slots], sizes[slots])
+
+        field = self.field.replace(shape=(None, *self.item_shape))
+        values = read_sources(self.inputs[0], documents, fixed_keys(len(documents)), field, excerpts)
+        return values.packed().data if isinstance(values, Ragged) else np.concatenate(values)
+
+    def _cut(self, part: SourceRows, documents: Rows, offsets: Rows, sizes: Rows) -> Values:
+        """Pieces of documents that can only be read whole."""
+        _, firsts, slots = np.unique(documents, return_index=True, return_inverse=True)  # a long one fills many rows
+        values, starts = part.column.read(part.rows[firsts], part.keys[firsts]), self.layout.starts
+        if (collate.lengths_of(values)[slots] != starts[documents + 1] - starts[documents]).any():
             raise Error("A document's length has changed since bl.pack measured it. Its function must be repeatable.")
         if isinstance(values, Ragged):
-            starts = values.starts[slots] + offsets
-            tokens = Ragged(values.data, starts, starts + sizes).packed().data
-        else:
-            spans = zip(slots.tolist(), offsets.tolist(), (offsets + sizes).tolist(), strict=True)
-            tokens = np.concatenate([values[slot][start:stop] for slot, start, stop in spans])
-        if len(tokens) == len(flat):
-            return tokens.reshape(batch.shape)
-        flat[:] = self.filler
-        flat[is_real.repeat(pieces.sizes)] = tokens
-        return batch
+            return Ragged(values.data, (begins := values.starts[slots] + offsets), begins + sizes)
+        spans = zip(slots.tolist(), offsets.tolist(), (offsets + sizes).tolist(), strict=True)
+        return [values[slot][start:stop] for slot, start, stop in spans]
 
     def _digest(self, inputs: list[str]) -> str:
         return digest(inputs[0], self.layout.length, self.layout.total)
@@ -141,8 +159,7 @@ class TokenPositions(SegmentNumbers):
     """Each token's place in its segment."""
 
     def _numbers(self, pieces: PackedPieces) -> NDArray[np.int32]:
-        starts = ((pieces.sizes.cumsum() - pieces.sizes) % self.layout.length).astype(NUMBERS)
-        positions = np.where(pieces.segments > 0, starts, self.layout.length).repeat(pieces.sizes)
-        lines = positions.reshape(-1, self.layout.length)
-        np.subtract(np.arange(self.layout.length, dtype=NUMBERS), lines, out=lines)
-        return positions if pieces.segments.all() else positions.clip(0)
+        places = np.where(pieces.segments > 0, pieces.places, self.layout.length).astype(NUMBERS)
+        positions = places.repeat(pieces.sizes).reshape(-1, self.layout.length)
+        np.subtract(np.arange(self.layout.length, dtype=NUMBERS), positions, out=positions)
+        return positions.clip(0) if pieces.has_padding else positions

@@ -3,22 +3,63 @@
 import functools
 import itertools
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchline.core.scope import WAITING, current
 from batchline.core.threads import Prefetcher
 from batchline.loader.batches import TaskResult
 
-TASK_SECONDS = 0.002  # several times the cost of a hand-off
+TASK_SECONDS = 0.005  # what a hand-off can cost beside a busy Python thread
 TASK_BYTES = 5 << 19  # so that the tasks in flight stay in the processor's cache
 CHEAP_STEP_SECONDS = 0.001
 SPARE_TASKS = 2  # in flight beyond one a worker
 AHEAD_BYTES = 1 << 30
 NOTICEABLE_SECONDS = 0.5  # of waiting for a user's function
+RECENT_TASKS = 6  # that the cost of a step is learnt from
+ALONE_HANDICAP = 1.1  # so that noise does not decide against threads
+FIRST_TRIAL = 16  # after so many tasks
+
+
+class TaskCost(NamedTuple):
+    """What a finished task took."""
+
+    step_seconds: float
+    steps: int
+
+
+class ThreadTrials:
+    """Finds out whether one thread alone is faster than all, by trying the other way ever more rarely.
+
+    It is where cheap steps consist of many short NumPy calls, since threads then pass the GIL around at each.
+    """
+
+    def __init__(self) -> None:
+        self.is_alone = False
+        self.cost_before: float | None = None  # during a trial
+        self.interval = self.tasks_left = FIRST_TRIAL
+
+    def note(self, recent: Sequence[TaskCost], threads: int) -> None:
+        """Count a finished task, which is the last of `recent`."""
+        self.tasks_left -= 1
+        if min(recent).step_seconds > TASK_SECONDS:
+            self.is_alone, self.cost_before, self.tasks_left = False, None, self.interval
+        if self.tasks_left:
+            return
+        cost = sum(seconds * steps for seconds, steps in recent) / sum(steps for _, steps in recent)
+        cost *= ALONE_HANDICAP if self.is_alone else 1 / threads
+        if self.cost_before is None:  # the tasks in flight were cut for the other way, and do not count
+            self.is_alone, self.cost_before = not self.is_alone, cost
+            self.tasks_left = threads + SPARE_TASKS + RECENT_TASKS
+            return
+        if cost < self.cost_before:
+            self.interval = 4 * FIRST_TRIAL
+        else:
+            self.is_alone, self.interval = not self.is_alone, 4 * self.interval
+        self.cost_before, self.tasks_left = None, self.interval
 
 
 class Scheduler:
@@ -26,9 +67,10 @@ class Scheduler:
 
     def __init__(self) -> None:
         self.steps_per_task, self.task_bytes, self.step_seconds = 1, 0, 0.0
+        self.recent: deque[TaskCost] = deque(maxlen=RECENT_TASKS)
         self.wait_seconds = 0.0
         self.stages: defaultdict[str, float] = defaultdict(float)
-        self.has_warned = False
+        self.has_warned, self.trials = False, ThreadTrials()
 
     def task_size(self) -> int:
         """How many steps the next task should make."""
@@ -47,12 +89,14 @@ class Scheduler:
         with closing(prefetcher):
             while count and not current.user_code_depth:
                 # With cheap steps, waking a waiting consumer costs as much as the work, so it takes a thread's place.
-                helping = threads > 1 and self.step_seconds < CHEAP_STEP_SECONDS
-                prefetcher.threads = threads - helping
+                helping = threads > 1 and self.step_seconds < CHEAP_STEP_SECONDS and not self.trials.is_alone
+                prefetcher.threads = 1 if self.trials.is_alone else threads - helping
                 ahead = max(1, min(prefetcher.threads + SPARE_TASKS, AHEAD_BYTES // self.task_bytes))
                 while len(prefetcher.pending) < ahead and (task := next(tasks, None)) is not None:
                     prefetcher.submit(task)
                 result = self._waited(functools.partial(prefetcher.take, helping=helping))
+                if threads > 1:
+                    self.trials.note(self.recent, threads)
                 count -= len(result.batches)
                 yield result
             unfinished = [task.work for task in prefetcher.pending]
@@ -69,10 +113,12 @@ class Scheduler:
                 self.stages[name] += seconds
         if self.wait_seconds > NOTICEABLE_SECONDS and not self.has_warned:
             self._warn_of_slow_function()
-        self.task_bytes = max(result.size, 1)
-        self.step_seconds = result.seconds / max(len(result.batches), 1)
-        room = min(TASK_SECONDS / result.seconds, TASK_BYTES / self.task_bytes)
-        self.steps_per_task = max(1, int(len(result.batches) * room))
+        self.task_bytes, steps = max(result.size, 1), max(len(result.batches), 1)
+        self.recent.append(TaskCost(result.seconds / steps, steps))
+        # The best of late, or a wait for the GIL would shrink the tasks, which brings more such waits.
+        self.step_seconds = min(self.recent).step_seconds
+        room = steps * TASK_BYTES * (3 if self.trials.is_alone else 1) // self.task_bytes
+        self.steps_per_task = max(1, min(int(TASK_SECONDS / self.step_seconds), room))
         return result
 
     def _warn_of_slow_function(self) -> None:

@@ -81,10 +81,7 @@ class TableArrays(_TableColumn):
         fetched: Ragged = self.store.read(rows, entries)
         values: Values
         if field.is_ragged and size:
-            if (fetched.starts % size).any():
-                fetched = fetched.packed()
-            items = fetched.data[: len(fetched.data) // size * size].view(field.dtype).reshape(-1, *field.shape[1:])
-            values = Ragged(items, fetched.starts // size, fetched.ends // size)
+            values = self._items(fetched)
         elif field.is_dense and not gaps.any():
             return windows(fetched.data, fetched.starts, size).view(field.dtype).reshape(len(rows), *self.leaf.shape)
         else:
@@ -96,6 +93,23 @@ class TableArrays(_TableColumn):
     def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
         entries = self.store.entries(rows)
         return self.fill.lengths(self._shapes(entries)[:, 0].copy(), entries[:, 1] < 0)
+
+    def _excerpts(self, rows: Rows, starts: Rows, sizes: Rows) -> Ragged | None:
+        entries = self.store.entries(rows)
+        if not self.fixed_bytes or entries[:, 1].min() < 0:
+            return None
+        size = self.fixed_bytes // (self.field.shape[0] or 1)
+        entries[:, 0] += starts * size
+        entries[:, 1] = sizes * size
+        return self._items(self.store.read(rows, entries))
+
+    def _items(self, fetched: Ragged) -> Ragged:
+        """Runs of bytes as runs of items along the field's first axis."""
+        field, size = self.field, self.fixed_bytes // (self.field.shape[0] or 1)
+        if (fetched.starts % size).any():
+            fetched = fetched.packed()
+        items = fetched.data[: len(fetched.data) // size * size].view(field.dtype).reshape(-1, *field.shape[1:])
+        return Ragged(items, fetched.starts // size, fetched.ends // size)
 
     def _shapes(self, entries: ValueIndex) -> Rows:
         shapes = np.tile([size or 0 for size in self.field.shape], (len(entries), 1))
