@@ -1,5 +1,6 @@
 """Putting rows together: merging, stacking and padding the values of a batch."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +21,22 @@ class MismatchError(Error):
     def __init__(self, message: str, slot: int = 0) -> None:
         super().__init__(message)
         self.slot = slot
+
+
+class AlikeRows(list[Any]):
+    """Rows of a field whose shape may vary, which happen to be those of one array, so `stack` copies nothing."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        super().__init__(array)
+        self.array, self.given = array, tuple(self)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether no row has been replaced."""
+        return len(self) == len(self.given) and all(map(operator.is_, self, self.given))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def blank(count: int, field: Field) -> NDArray[Any] | list[Any]:
@@ -67,6 +84,8 @@ def stack(values: Values, field: Field) -> NDArray[Any]:
     """One array for values that must all have the same shape."""
     if isinstance(values, np.ndarray):
         return values
+    if isinstance(values, AlikeRows) and values.is_intact:
+        return values.array
     if not field.is_numeric:
         return np.array(values, object)
     if not (rows := list(values)):

@@ -132,9 +132,9 @@ class ImageBatch:
             from batchline.codecs.image.jpeg.batch import decode_whole
 
             decoded = decode_whole(self.jpegs[part], self.sizes[part], self.column.field.shape[2:])
-            return [
-                self._decode(slot) if pixels is None else pixels for slot, pixels in zip(slots, decoded, strict=True)
-            ]
+            for place in [place for place, pixels in enumerate(decoded) if pixels is None]:
+                decoded[place] = self._decode(slots[place])
+            return decoded
 
     def decode_like_field(self, slot: int) -> Pixels:
         """One row's pixels, without the kernel, for code that trusts the field's dtype and channels."""

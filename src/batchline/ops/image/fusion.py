@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from batchline.codecs.image import EncodedImages
 from batchline.core import buffers, collate
+from batchline.core.collate import AlikeRows
 from batchline.core.column import Column, DerivedColumn, PreparedRows, is_in_memory, locate
 from batchline.core.errors import Error
 from batchline.core.field import Field
@@ -95,6 +96,7 @@ class ImagePass(DerivedColumn):
         )
         self.is_chosen = [isinstance(draw, Column) for draw in draws]
         self.renderer = Renderer(ops, rendering, column.field, field)
+        self.usual_shape: tuple[int, ...] | None = None  # where sizes may vary, and in the last batch did not
         self.stage = f"op {'+'.join(type(op).__name__ for op in ops)}"
 
     @property
@@ -104,9 +106,16 @@ class ImagePass(DerivedColumn):
         return [next(choices) if is_chosen else next(steps) for is_chosen in self.is_chosen]
 
     def read(self, rows: Rows, keys: Keys) -> Values:
-        batch = collate.blank(len(rows), self.field)
+        shape = self.usual_shape
+        batch = (
+            AlikeRows(buffers.empty((len(rows), *shape), self.field.dtype))
+            if shape
+            else collate.blank(len(rows), self.field)
+        )
         if len(rows):
             self.read_into(batch, rows, keys)
+        if isinstance(batch, list) and len(rows) > 1 and not (isinstance(batch, AlikeRows) and batch.is_intact):
+            self.usual_shape = batch[0].shape if len({image.shape for image in batch}) == 1 else None
         return batch
 
     def read_into(self, batch: NDArray[Any] | list[Any], rows: Rows, keys: Keys) -> None:

@@ -113,17 +113,10 @@ class Renderer:
         return plan
 
     def render(self, images: SourceImages, batch: NDArray[Any] | list[Any], slots: RowSelection) -> None:
-        """Render images into their slots of the batch. Those of varying size get their memory here."""
+        """Render images into their slots of the batch."""
         from batchline.ops.image.kernels.rendering import render
 
-        if isinstance(batch, np.ndarray):
-            targets = row_starts(batch)[slots]
-        else:
-            sizes = np.broadcast_to(images.plans["length"], (len(images.addresses), 2)).tolist()
-            blanks = [self._blank_image(height, width, images.channels) for height, width in sizes]
-            scope.current.picture_bytes += sum(image.nbytes for image in blanks)
-            collate.scatter(batch, np.arange(len(batch))[slots], blanks)
-            targets = np.array([image.ctypes.data for image in blanks])
+        targets = row_starts(batch)[slots] if isinstance(batch, np.ndarray) else self._room(images, batch, slots)
         kernel, options = render(*self.kernel_choice), self.kernel_options(images.channels)
         if images.decoding is None:
             kernel(images.addresses, images.strides, images.plans, targets, *options)
@@ -142,6 +135,19 @@ class Renderer:
             factors = (per_channel("mean or std", values, channels, FLOAT32) for values in scaling or Scaling())
             self.options[channels] = self.order.channels_first, method, mode, fill_bytes, *factors, *NO_DECODER
         return self.options[channels]
+
+    def _room(self, images: SourceImages, batch: list[Any], slots: RowSelection) -> Rows:
+        """The address for each result of varying size: its row of the batch's one array, or else memory of its own."""
+        sizes = np.broadcast_to(images.plans["length"], (len(images.addresses), 2))
+        if isinstance(batch, collate.AlikeRows):
+            *size, channels = self.order.split(batch.array.shape[1:], 1)
+            if channels == images.channels and not np.count_nonzero(sizes != size):
+                scope.current.picture_bytes += len(sizes) * batch.array[0].nbytes
+                return row_starts(batch.array)[slots]
+        blanks = [self._blank_image(height, width, images.channels) for height, width in sizes.tolist()]
+        scope.current.picture_bytes += sum(image.nbytes for image in blanks)
+        collate.scatter(batch, np.arange(len(batch))[slots], blanks)
+        return np.array([image.ctypes.data for image in blanks])
 
     def _blank_image(self, height: int, width: int, channels: int) -> NDArray[Any]:
         if height * width > LARGEST_PIXELS:

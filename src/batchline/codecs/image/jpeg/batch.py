@@ -16,8 +16,8 @@ from batchline.codecs.image.jpeg.index import JPEG_BYTES_PER_POINT, JpegIndex
 from batchline.codecs.image.jpeg.records import BLOCK_BYTES, DECODED, JOB, LANES, PICTURE, Pictures
 from batchline.codecs.image.jpeg.tables import TABLES_BYTES
 from batchline.codecs.image.jpeg.window import place_windows
-from batchline.codecs.image.pixels import Pixels
 from batchline.core import buffers
+from batchline.core.collate import AlikeRows
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.storage.blobs import Buffer
@@ -106,7 +106,7 @@ class JpegBoxes(JpegJob):
         return np.flatnonzero(self.pictures["outcome"] != DECODED)
 
 
-def decode_whole(pictures: Pictures, sizes: Rows, channels: tuple[Any, ...]) -> list[Pixels | None]:
+def decode_whole(pictures: Pictures, sizes: Rows, channels: tuple[Any, ...]) -> list[Any]:
     """Each picture's upright pixels, whose shape ends in `channels`, or None if the kernel does not decode it."""
     pictures = pictures.copy()
     job = JpegJob(pictures, np.hstack([np.zeros_like(sizes), sizes]), channels[0] if channels else 1, pauses=False)
@@ -115,6 +115,8 @@ def decode_whole(pictures: Pictures, sizes: Rows, channels: tuple[Any, ...]) -> 
     memory, starts = buffers.empty((int(ends[-1]),), np.uint8), ends - pictures["target_size"]
     pictures["target"] = starts + memory.ctypes.data
     decode_next(job.address)
+    if not np.count_nonzero(pictures["outcome"] != DECODED) and not np.count_nonzero(sizes != sizes[0]):
+        return AlikeRows(memory.reshape(len(sizes), *sizes[0], *channels))
     decoded = zip(starts.tolist(), sizes.tolist(), (pictures["outcome"] == DECODED).tolist(), strict=True)
     return [
         np.ndarray((*size, *channels), np.uint8, memory, start) if is_done else None for start, size, is_done in decoded
