@@ -21,8 +21,10 @@ _HOMES = {
     "ops.array": "Cast OneHot Pad Reshape",
     "ops.audio": "AddNoise Fbank MelSpectrogram Mono RandomClip Resample SpecAugment Speed WhisperMel",
     "ops.decode": "Decode",
-    "ops.image": "Axes CenterCrop ChannelsFirst ColorJitter Grayscale Invert Normalize RandomAffine RandomCrop "
-    "RandomErasing RandomFlip RandomResizedCrop Resize",
+    "ops.image": "Axes CenterCrop ChannelsFirst ColorJitter Grayscale Invert Letterbox Normalize PadIfSmaller "
+    "RandomAffine RandomCrop RandomErasing RandomFlip RandomHorizontalFlip RandomIoUCrop "
+    "RandomPerspective RandomResize RandomResizedCrop RandomRotation RandomShortestSize "
+    "RandomVerticalFlip RandomZoomOut Resize SanitizeBoundingBoxes ScaleJitter",
     "ops.choice": "RandomApply RandomChoice",
     "ops.image.colour": "GaussianBlur RandomAdjustSharpness RandomAutocontrast RandomEqualize "
     "RandomGrayscale RandomPosterize RandomSolarize",
@@ -79,13 +81,25 @@ if TYPE_CHECKING:
     from batchline.ops.image import ColorJitter as ColorJitter
     from batchline.ops.image import Grayscale as Grayscale
     from batchline.ops.image import Invert as Invert
+    from batchline.ops.image import Letterbox as Letterbox
     from batchline.ops.image import Normalize as Normalize
+    from batchline.ops.image import PadIfSmaller as PadIfSmaller
     from batchline.ops.image import RandomAffine as RandomAffine
     from batchline.ops.image import RandomCrop as RandomCrop
     from batchline.ops.image import RandomErasing as RandomErasing
     from batchline.ops.image import RandomFlip as RandomFlip
+    from batchline.ops.image import RandomHorizontalFlip as RandomHorizontalFlip
+    from batchline.ops.image import RandomIoUCrop as RandomIoUCrop
+    from batchline.ops.image import RandomPerspective as RandomPerspective
+    from batchline.ops.image import RandomResize as RandomResize
     from batchline.ops.image import RandomResizedCrop as RandomResizedCrop
+    from batchline.ops.image import RandomRotation as RandomRotation
+    from batchline.ops.image import RandomShortestSize as RandomShortestSize
+    from batchline.ops.image import RandomVerticalFlip as RandomVerticalFlip
+    from batchline.ops.image import RandomZoomOut as RandomZoomOut
     from batchline.ops.image import Resize as Resize
+    from batchline.ops.image import SanitizeBoundingBoxes as SanitizeBoundingBoxes
+    from batchline.ops.image import ScaleJitter as ScaleJitter
     from batchline.ops.image.colour import GaussianBlur as GaussianBlur
     from batchline.ops.image.colour import RandomAdjustSharpness as RandomAdjustSharpness
     from batchline.ops.image.colour import RandomAutocontrast as RandomAutocontrast

@@ -178,15 +178,6 @@ def test_a_torch_data_loader_draws_anew_in_each_epoch(wrap, options):
     assert np.array_equal([ds[row]["image"] for row in range(600)], fixed)
 
 
-@pytest.mark.parametrize("op", [CROP, bl.Resize(4), bl.RandomFlip(), bl.RandomAffine(9)])
-def test_an_image_is_not_moved_away_from_its_boxes(op):
-    boxes = ArrayColumn(np.zeros((2000, 1, 4), np.float32), bl.Field("boxes", np.dtype(np.float32), (1, 4)))
-    ds = bl.Dataset({"image": RAMPS, "boxes": boxes})
-    with pytest.raises(bl.Error, match=r"'boxes' cannot follow.*ds.select\('image'\)"):
-        ds.map(image=[bl.Invert(), op])
-    assert ds.map(image=bl.Normalize())[0]["boxes"].shape == (1, 4)
-
-
 def test_a_wrapper_that_reads_a_row_twice_gets_two_views_or_aligned_fields():
     data = pytest.importorskip("torch").utils.data
     views = Wrapper(ramps().map(image=CROP), lambda ds, row: (ds[row]["image"], ds[row]["image"]))
@@ -217,5 +208,5 @@ def test_a_group_refuses_a_function_with_a_generator_of_its_own(toss):
 def test_a_mask_is_still_one_after_a_cast_or_a_function():
     ds = bl.Dataset({"image": RAMPS, "mask": ArrayColumn(RAMPS, bl.Field("mask", RAMPS.dtype, (1, 8)))})
     for change in bl.Cast("int64"), lambda mask: mask > 3:
-        with pytest.raises(bl.Error, match="cannot follow"):
-            ds.map(mask=change).map(image=bl.RandomFlip())
+        changed = ds.map(mask=change)
+        assert np.array_equal(changed.map(image=bl.RandomFlip(1))[0]["mask"], changed[0]["mask"][:, ::-1])

@@ -175,8 +175,6 @@ def test_batches_pad_each_field_of_the_boxes(make):
     assert batch["labels"].tolist() == [[0, -1], [1, 0], [-1, -1]]
     assert (batch["boxes"].shape, batch["boxes_length"].tolist()) == ((3, 2, 4), [1, 2, 0])
     assert bl.Loader(ds[2:], 2).peek()["boxes"].shape[1:] == (0, 4)
-    with pytest.raises(bl.Error, match="cannot follow"):
-        ds.map(image=bl.Resize(8))
 
 
 def test_pickles_and_loader_states(make):

@@ -16,6 +16,7 @@ from batchline.core.hashing import RandomStep
 from batchline.core.labels import LabelColumn
 from batchline.core.rows import Keys, Rows, chunks, stable_order
 from batchline.core.views import Concat, Take
+from batchline.dataset import links
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.pairing import PartnerChoice, Partners, SameKey, own_places
 
@@ -67,6 +68,7 @@ def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column
         classes = _merged_classes([field.classes or [] for field in fields])
         columns = [_renumbered(column, classes) for column in columns]
     field = columns[0].field.replace(
+        link=links.common_link(name, fields),
         filler=first.filler if len({field.filler for field in fields}) == 1 else None,
         value_range=first.value_range if len({field.value_range for field in fields}) == 1 else None,
     )
@@ -261,7 +263,7 @@ class _KeyMatch:
         return [name for name in self.b.columns if name not in self.a.columns]
 
     def combined(self, added: dict[str, Column]) -> Dataset:
-        return Dataset(self.kept.columns | added, ids=self.kept.ids)
+        return Dataset(links.side_by_side(self.kept.columns, added, self.b.columns), ids=self.kept.ids)
 
 
 def _named(column: Column, rows: slice) -> list[Any]:

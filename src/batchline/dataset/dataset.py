@@ -19,13 +19,13 @@ from batchline.core.recovery import bad_slots
 from batchline.core.rows import Keys, Rows, checked_row, checked_rows, fixed_keys, sample_keys
 from batchline.core.scan import scan
 from batchline.core.views import Take
-from batchline.dataset import draws
+from batchline.dataset import draws, links
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.filtering import filtered
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
-from batchline.ops.base import Op, attach_ops
+from batchline.ops.base import Op
 from batchline.ops.functions.apply import Transform, as_op, as_ops
 from batchline.ops.functions.samples import map_samples
 
@@ -53,7 +53,7 @@ class Dataset:
     def __init__(self, columns: Mapping[str, Any], *, ids: Any = None) -> None:
         if not isinstance(columns, Mapping) or not columns or not all(isinstance(name, str) for name in columns):
             raise Error(f'A Dataset takes named columns, as in bl.Dataset({{"x": array}}), not {columns!r:.80}.')
-        self.columns = draws.with_separate_draws(as_columns(columns))
+        self.columns = draws.with_separate_draws(links.with_stored_mask(as_columns(columns)))
         self.traits = Traits().after(list(self.columns.values()))
         counts = {name: len(column) for name, column in self.columns.items()}
         self._count = next(iter(counts.values()))
@@ -121,7 +121,7 @@ class Dataset:
         """
         if not names or not all(isinstance(name, str) for name in names):
             raise Error(f'select takes field names, as in select("image", "label"); there are {listed(self.columns)}.')
-        return self._with({name: self[name] for name in names})
+        return self._with(links.selected(self.columns, {name: self[name] for name in names}))
 
     def rename(self, /, **new_names: str) -> "Dataset":
         """The same fields under other names, each given as `old="new"`.
@@ -137,7 +137,7 @@ class Dataset:
             raise Error(
                 f"Two fields would be named {listed(clashes)}. Rename the other too, or leave it out with select."
             )
-        return self._with(dict(zip(names, self.columns.values(), strict=True)))
+        return self._with(links.renamed(self.columns, new_names))
 
     def assign(self, /, **values: Any) -> "Dataset":
         """Add or replace fields. Each takes one value a row, in any form that `Dataset` does.
@@ -148,9 +148,10 @@ class Dataset:
         for name, value in values.items():
             if callable(value):
                 raise Error(
-                    f"assign takes values. For a function, write ds.map(lambda row: {{**row, {name!r}: function(row)}})."
+                    "assign takes values. For a function, write "
+                    f"ds.map(lambda row: {{**row, {name!r}: function(row)}})."
                 )
-        return self._with(self.columns | values)
+        return self._with(links.pinned(self.columns) | values)
 
     def filter(self, function: Callable[[Any], Any] | None = None, /, **wanted: Any) -> "Dataset":
         """The rows that pass. They are found now, by reading only the fields that the tests use.
@@ -240,18 +241,51 @@ class Dataset:
         Dataset(5 rows; noisy: image float32 (4, 4); clean: image uint8 (4, 4))
         """
         if function is not None and not isinstance(function, Mapping):
-            return self._with(map_samples(self.columns, as_op(function))).map(**ops)
+            return self._with(links.relinked(self.columns, map_samples(self.columns, as_op(function)))).map(**ops)
         groups = self._op_groups([*(function or {}).items(), *ops.items()])
         added = self._added_fields(groups)
         if later := {names: groups.pop(names) for names in list(groups) if not added.isdisjoint(names)}:
             return self.map(groups).map(later)
-        draws.refuse_stranded_annotations(self.columns, groups)
-        draws.refuse_unaligned(self.columns, groups)
-        columns = dict(self.columns)
-        for names, group_ops in groups.items():
-            columns |= attach_ops({name: columns[name] for name in names}, group_ops)
-            draws.refuse_unseeded_group(names, columns[names[0]], self.columns[names[0]])
-        return self._with(columns)
+        return self._with(mapped(self.columns, groups))
+
+    def annotate(
+        self,
+        *,
+        mask: str | None = None,
+        boxes: str | None = None,
+        points: str | None = None,
+        of: str | None = None,
+        box_format: str = "xyxy",
+        relative: bool = False,
+        per_box: str | Sequence[str] | None = None,
+        point_names: Sequence[str] | None = None,
+        mask_fill: float | None = None,
+    ) -> "Dataset":
+        """Name the fields that mark places in an image, so that they follow its geometric ops. They keep their names.
+
+        Args:
+            mask: A field of (height, width) labels, or of (objects, height, width).
+            boxes: A field of (objects, 4) or (4,). It becomes float32 left, top, right and bottom, in pixels.
+            points: A field of (objects, points, 3) or (points, 3): x, y and, if it is there, visibility.
+            of: The image's field, if there are several.
+            box_format: How boxes are stored: "xyxy", "xywh", "cxcywh" or "yxyx".
+            relative: Whether boxes and points are stored as shares of the image's width and height.
+            per_box: The fields with one entry a box, which goes when its box is dropped.
+            point_names: A name for each point. A flip swaps those like "left_eye" and "right_eye".
+            mask_fill: The mask's value beyond the image, in place of 255.
+
+        >>> ds = bl.Dataset({"image": np.zeros((1, 8, 10), np.uint8), "bbox": [[[1, 2, 3, 4]]]})
+        >>> ds.annotate(boxes="bbox", box_format="xywh").map(image=bl.RandomFlip(p=1))[0]["bbox"]
+        array([[6., 2., 9., 6.]], dtype=float32)
+        """
+        from batchline.dataset.annotating import Annotating
+
+        marks = {
+            kind: name for kind, name in [("mask", mask), ("boxes", boxes), ("points", points)] if name is not None
+        }
+        return self._with(
+            Annotating(marks, of, box_format, relative, per_box, point_names, mask_fill).applied(self.columns)
+        )
 
     def views(self, field: str, /, **views: Transforms | tuple[int, Transforms]) -> "Dataset":
         """Independent views of a field, in its place. Each row is read and decoded once for all of them.

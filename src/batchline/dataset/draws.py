@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from batchline.core.column import Column, DerivedColumn, inputs_of, walk
 from batchline.core.errors import Error, listed
-from batchline.core.field import ANNOTATIONS
 from batchline.core.grouping import index_dtype
 from batchline.core.hashing import RandomStep
 from batchline.core.rows import Rows
@@ -81,8 +80,8 @@ def repeated(rows: Rows, count: int) -> NDArray[np.bool_] | None:
 def refuse_unaligned(columns: Mapping[str, Column], ops: Mapping[tuple[str, ...], Sequence[Op]]) -> None:
     """Raise where one `map` gives two stored fields the same random crop, flip or clip, as if they moved together."""
     for (first, first_ops), (second, second_ops) in combinations(ops.items(), 2):
-        placements = [_placement(op) for op in first_ops if op.draws_position]
-        op = next((op for op in second_ops if op.draws_position and _placement(op) in placements), None)
+        placements = [placement(op) for op in first_ops if op.draws_position]
+        op = next((op for op in second_ops if op.draws_position and placement(op) in placements), None)
         a, b = first[0], second[0]
         if op is not None and not _plainly_apart(columns[a], columns[b]):
             raise Error(
@@ -104,21 +103,8 @@ def refuse_unseeded_group(names: tuple[str, ...], mapped: Column, given: Column)
             )
 
 
-def refuse_stranded_annotations(columns: Mapping[str, Column], ops: Mapping[tuple[str, ...], Sequence[Op]]) -> None:
-    """Raise where an op would move an image's pixels away from its masks, boxes or points."""
-    annotations = [name for name, column in columns.items() if column.field.kind in ANNOTATIONS]
-    for names, group_ops in ops.items() if annotations else ():
-        op = next((op for op in group_ops if op.moves_pixels), None)
-        if op is not None and any(columns[name].field.kind in ("image", *ANNOTATIONS) for name in names):
-            others = ", ".join(repr(name) for name in columns if name not in annotations)
-            raise Error(
-                f"{type(op).__name__} would move the pixels of {names[0]!r}, and {listed(annotations)} cannot follow. "
-                f"Change them together in a function on whole samples, ds.map(function), or leave them out first: "
-                f"ds.select({others})."
-            )
-
-
-def _placement(op: Op) -> object:
+def placement(op: Op) -> object:
+    """What decides where an op puts pixels."""
     if not dataclasses.is_dataclass(op):
         return op
     names = [field.name for field in dataclasses.fields(op) if field.name not in PAINTING_ARGUMENTS]

@@ -11,7 +11,7 @@ from batchline.core.errors import Error, whole_number
 from batchline.core.ragged import Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.views import SourceRows, View
-from batchline.dataset import draws
+from batchline.dataset.mapping import refuse_stranded
 from batchline.ops.base import attach_ops
 from batchline.ops.functions.apply import as_ops
 from batchline.ops.sharing import AfterSharedRead, SharedRows
@@ -31,7 +31,7 @@ def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, A
         ops = as_ops(given[1] if is_counted else given)
         if adding := [op for op in ops if op.added_fields]:
             raise Error(f"{adding[0]!r} adds a field, which a view cannot. Give it to ds.map first.")
-        draws.refuse_stranded_annotations(columns, {(name,): ops})
+        refuse_stranded(columns, name, ops)
         results = attach_ops({view: _EachRowRepeated(source, count) if is_counted else source}, ops)[view]
         made[view] = _StackedViews(shared, results, count) if is_counted else AfterSharedRead(shared, results)
     return {new: made.get(new, column) for old, column in columns.items() for new in (made if old == name else [old])}

@@ -1,6 +1,6 @@
 """Op, the base of every transform, and how a list of ops is put on columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -125,8 +125,15 @@ class OpColumn(DerivedColumn):
         return batch if batch.flags.c_contiguous and batch.flags.writeable else batch.copy()
 
 
-def attach_ops(columns: Mapping[str, Column], ops: Sequence[Op]) -> dict[str, Column]:
-    """Put the ops on each of the columns, which all get the same draws. Fields that the ops add come last."""
+def attach_ops(
+    columns: Mapping[str, Column],
+    ops: Sequence[Op],
+    attach: Callable[[str, Op, Column, RandomStep], Column | None] = lambda *_: None,
+) -> dict[str, Column]:
+    """Put the ops on each of the columns, which all get the same draws. Fields that the ops add come last.
+
+    `attach` is asked first, with the field's name, and may give the op's results in a way of its own.
+    """
     columns = {name: _with_stored_scale(column) for name, column in columns.items()}
     added: dict[str, Column] = {}
     for op in ops:
@@ -136,8 +143,10 @@ def attach_ops(columns: Mapping[str, Column], ops: Sequence[Op]) -> dict[str, Co
             try:
                 if column.field.padding is not None and not getattr(op, "sets_padding", False):
                     raise Error("bl.Pad must be the field's last op.")
-                is_framewise = is_video(column.field) and is_image_op(op)
-                columns[name] = on_frames(column, op, step) if is_framewise else op.attach(column, step)
+                if (result := attach(name, op, column, step)) is None:
+                    is_framewise = is_video(column.field) and is_image_op(op)
+                    result = on_frames(column, op, step) if is_framewise else op.attach(column, step)
+                columns[name] = result
                 added |= zip(op.added_fields, op.attach_added(column, step), strict=True)
             except Error as error:
                 raise Error(f"{op!r} cannot be applied to the field {name!r} ({column.field}): {error}") from error

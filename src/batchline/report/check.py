@@ -2,20 +2,27 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.codecs.video.column import for_reports
 from batchline.core.errors import Error
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
+from batchline.dataset import links
 from batchline.dataset.dataset import Dataset
 from batchline.formats.file_index import paths_of
 from batchline.loader.recovery import read_readable
 from batchline.opening.catalog import SourceCatalog
 from batchline.opening.recipe import files_read
+from batchline.ops.image.fields import AxisOrder
+from batchline.ops.image.mask_ops import misfit
+from batchline.ops.image.sizes import sizes_of
+
+OVERHANG = 1.5  # pixels by which rounding, or counting from 1, takes a sound box over the edge
 
 
 class Problem(NamedTuple):
@@ -37,6 +44,7 @@ class Inspection:
     def problems(self, ds: Dataset, split: str | None = None) -> Iterator[Problem]:
         """Each bad record in row order. A fault of a whole file comes once, at the first row that meets it."""
         self.rows += len(ds)
+        ds = Dataset(links.with_mask(ds.columns), ids=ds.ids)
         file_faults: set[str] = set()
         for found in scan(ds, lambda rows: self._check(ds, rows), description=f"Checking {split or 'rows'}"):
             for error, is_of_file in found:
@@ -68,7 +76,7 @@ class Inspection:
         for name, field in ds.fields.items():
             if field.kind == "audio":
                 self.rates.setdefault(name, set()).update([clip.rate for clip in batch[name]])
-        bad = [*errors, *_unnamed_labels(ds, readable, batch)]
+        bad = [*errors, *_unnamed_labels(ds, readable, batch), *_misplaced(ds, readable, batch)]
         return [(error, False) for error in sorted(bad, key=lambda error: error.row or 0)]
 
 
@@ -89,10 +97,43 @@ def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterat
         if field.classes and not field.shape:
             labels = np.asarray(batch[name])
             for slot in np.flatnonzero((labels < -1) | (labels >= len(field.classes))):
-                row = int(rows[slot])
-                error = Error(
-                    f"Row {row} ({ds.ids[row]}), field {name!r}: the label {labels[slot]} is none of the "
-                    f"{len(field.classes):,} classes. Check the labels and the list of class names."
-                )
-                error.row, error.field = row, name
-                yield error
+                cause = f"the label {labels[slot]} is none of the {len(field.classes):,} classes."
+                yield _fault(ds, int(rows[slot]), name, f"{cause} Check the labels and the list of class names.")
+
+
+def _misplaced(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Error]:
+    """Masks of another size than their image, boxes outside it, and entries that are not one a box."""
+    fields = ds.fields
+    for name, image in links.images_of(ds.columns).items():
+        if image not in fields or not AxisOrder.if_clear(fields[image]):
+            continue
+        for row, value, size in zip(rows.tolist(), batch[name], sizes_of(batch[image], fields[image]), strict=True):
+            if fields[name].kind == "boxes" and (cause := _stray_box(value, size)):
+                yield _fault(ds, row, name, cause)
+            if (
+                fields[name].kind == "mask"
+                and value.size
+                and ((own := sizes_of([value], fields[name])[0]) != size).any()
+            ):
+                yield _fault(ds, row, name, misfit(own, size))
+    for name, field in fields.items():
+        for row, entries, boxes in zip(rows.tolist(), batch[name], batch.get(field.link.boxes or "", ()), strict=False):
+            if len(entries) != len(boxes):
+                yield _fault(ds, row, name, f"it has {len(entries)} entries for {len(boxes)} boxes. Give each box one.")
+
+
+def _stray_box(boxes: NDArray[Any], size: Rows) -> str | None:
+    low, high = boxes[:, :2], boxes[:, 2:]
+    is_inside = (low >= -OVERHANG) & (low <= high) & (high <= size[::-1] + OVERHANG)
+    for box in boxes[~is_inside.all(1)]:
+        return (
+            f"the box ({', '.join(f'{side:g}' for side in box)}) lies outside its picture of {size[1]} x {size[0]} "
+            "pixels, or ends before it begins. Mend it, or check the format of the boxes and the size of the pictures."
+        )
+    return None
+
+
+def _fault(ds: Dataset, row: int, name: str, cause: str) -> Error:
+    error = Error(f"Row {row} ({ds.ids[row]}), field {name!r}: {cause}")
+    error.row, error.field = row, name
+    return error

@@ -14,8 +14,11 @@ from batchline.codecs.media import MEDIA
 from batchline.core.errors import printable
 from batchline.core.field import Field, class_name, main_field
 from batchline.core.rows import Rows, fixed_keys
+from batchline.dataset import links
 from batchline.dataset.dataset import Dataset
+from batchline.ops.image.fields import AxisOrder
 from batchline.ops.video.clip import middle_frames
+from batchline.report.overlays import overlaid
 
 LARGEST_SIDE = 256
 WAVE_SIZE = 256, 128
@@ -36,7 +39,8 @@ class Tile:
 
 def drawn_fields(ds: Dataset) -> list[str]:
     """The images and clips, or failing those the first array that can be drawn."""
-    media = [name for name, field in ds.fields.items() if field.kind in MEDIA]
+    columns = links.with_mask(ds.columns)
+    media = [name for name, column in columns.items() if column.field.kind in MEDIA]
     return media or [name for name, field in ds.fields.items() if _is_drawable_array(field)][:1]
 
 
@@ -52,15 +56,27 @@ def chosen_rows(ds: Dataset, count: int) -> Rows:
 
 def tiles(ds: Dataset, rows: Rows) -> list[Tile]:
     """Read and draw these rows."""
+    ds = Dataset(links.with_mask(ds.columns), ids=ds.ids)
     return [_tile(ds, row) for row in rows.tolist()]
 
 
 def _tile(ds: Dataset, row: int) -> Tile:
     names, label_name = drawn_fields(ds), main_field(ds.fields, "class")
-    columns = with_clips(ds.select(*names, *filter(None, [label_name])).columns)
+    marks = {name: image for name, image in links.images_of(ds.columns).items() if image in names}
+    classes = {
+        field.link.boxes: name for name, field in ds.fields.items() if field.kind == "class" and field.link.boxes
+    }
+    wanted = [*names, *marks, *filter(None, [label_name, *map(classes.get, marks)])]
+    columns = with_clips(ds.select(*wanted).columns)
     columns |= {name: middle_frames(own) for name, own in columns.items() if own.field.kind == "video"}
     sample = Dataset(columns, ids=ds.ids)[row]
     pictures = [_thumbnail(sample[name], ds.fields[name]) for name in names]
+    for at, name in enumerate(names):
+        own = [
+            (sample[mark], ds[mark].field, sample.get(classes.get(mark, ""))) for mark in marks if marks[mark] == name
+        ]
+        if own and (order := AxisOrder.if_clear(ds[name].field)):
+            pictures[at] = overlaid(pictures[at], order.split(sample[name].shape, 1)[:2], own)
     clips = [value for value in sample.values() if isinstance(value, Clip) and value.rate]
     note = ", ".join([f"#{row}", *(f"{round(len(clip.stored) / clip.rate, 3):g} s" for clip in clips)])
     if label_name is None:
@@ -72,7 +88,7 @@ def _tile(ds: Dataset, row: int) -> Tile:
 
 def _is_drawable_array(field: Field) -> bool:
     is_long = field.shape[:1] == (None,) or math.prod(size or 1 for size in field.shape) >= 16
-    return field.kind == "array" and field.dtype.kind != "c" and is_long
+    return field.kind in ("array", "mask") and field.dtype.kind != "c" and is_long
 
 
 def _thumbnail(value: Any, field: Field) -> Image.Image:

@@ -1,0 +1,62 @@
+"""Masks, boxes and points, drawn on the thumbnail of their image."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageColor, ImageDraw
+
+from batchline.core.field import Field
+
+# Hues a golden angle apart, so that neighbouring numbers differ most.
+COLOURS = np.array([ImageColor.getrgb(f"hsv({number * 137.5 % 360},90%,100%)") for number in range(61)], np.uint8)
+POINT_COLOUR = 255, 255, 0
+STROKES = 128  # a line is this many times thinner than the thumbnail is long
+
+Mark = tuple[NDArray[Any], Field, NDArray[Any] | None]  # a value, its field, and the class of each object
+
+
+def overlaid(picture: Image.Image, size: tuple[int, int], marks: Iterable[Mark]) -> Image.Image:
+    """The thumbnail of an image of this height and width, with its masks, and over these its boxes and points."""
+    scale, stroke = np.divide(picture.size, size[::-1]), max(1, round(max(picture.size) / STROKES))
+    for value, field, labels in sorted(marks, key=lambda mark: ["mask", "boxes", "points"].index(mark[1].kind)):
+        if field.kind == "mask":
+            picture = _tinted(picture, _numbers(value, field), scale)
+        elif field.kind == "boxes":
+            numbers = labels if labels is not None and len(labels) == len(value) else np.zeros(len(value), int)
+            for corners, number in zip(_within_reach(value.reshape(-1, 2, 2) * scale), numbers, strict=True):
+                colour = tuple(COLOURS[number % len(COLOURS)].tolist())
+                ImageDraw.Draw(picture).rectangle(np.sort(corners, 0).ravel().tolist(), outline=colour, width=stroke)
+        else:
+            for x, y in _within_reach(value[value[..., 2] > 0][:, :2] * scale).tolist():
+                reach = 1.5 * stroke if stroke > 1 else 1
+                ImageDraw.Draw(picture).ellipse([x - reach, y - reach, x + reach, y + reach], POINT_COLOUR)
+    return picture
+
+
+def _within_reach(places: NDArray[Any]) -> NDArray[Any]:
+    """Places that Pillow can draw at, however wrong they are."""
+    return np.asarray(np.nan_to_num(places).clip(-1 << 12, 1 << 12))
+
+
+def _numbers(mask: NDArray[Any], field: Field) -> NDArray[Any]:
+    """One (height, width) array in which 0 is the background, and each class or object has a number."""
+    if mask.dtype.kind == "f":
+        mask = np.rint(np.nan_to_num(mask))
+    if field.holds_instances:
+        numbers = np.zeros(mask.shape[1:], np.int32)
+        for number, own in enumerate(mask, 1):
+            numbers[own != 0] = number
+        return numbers
+    return mask if mask.ndim == 2 else np.asarray(mask.sum(0 if field.channels_first else 2))
+
+
+def _tinted(picture: Image.Image, numbers: NDArray[Any], scale: NDArray[Any]) -> Image.Image:
+    """A mask of another size is not stretched, so that it shows."""
+    columns, rows = (((np.arange(side) + 0.5) / own).astype(int) for side, own in zip(picture.size, scale, strict=True))
+    shown = numbers[np.ix_(rows[rows < numbers.shape[0]], columns[columns < numbers.shape[1]])].astype(np.int64)
+    pixels = np.array(picture)
+    part = pixels[: shown.shape[0], : shown.shape[1]]
+    part[shown != 0] = part[shown != 0] // 2 + COLOURS[shown[shown != 0] % len(COLOURS)] // 2
+    return Image.fromarray(pixels)

@@ -1,0 +1,226 @@
+"""`ds.annotate`, what `map` refuses beside annotations, and links that last through other operations."""
+
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import batchline as bl
+
+ROWS = 6
+IMAGES = np.random.default_rng(0).integers(0, 255, (ROWS, 20, 30, 3), np.uint8)
+CROP = bl.CenterCrop((20, 10))  # keeps x from 10 to 20
+NAMES = ["nose", "left_eye", "right_eye"]
+
+
+def stored():
+    return bl.Dataset(
+        {
+            "image": IMAGES,
+            "seg": IMAGES[..., 0].copy(),
+            "bbox": [[[0, 0, 5, 5], [8, 2, 6, 4]][row % 2 :] for row in range(ROWS)],
+            "kinds": [[7, 9][row % 2 :] for row in range(ROWS)],
+            "joints": [[[[1, 1], [2, 2], [3, 3]], [[9, 3], [11, 4], [13, 5]]][row % 2 :] for row in range(ROWS)],
+            "label": np.arange(ROWS),
+        }
+    )
+
+
+def annotated():
+    options = {"box_format": "xywh", "per_box": ("kinds",), "point_names": NAMES}
+    return stored().annotate(mask="seg", boxes="bbox", points="joints", **options)
+
+
+def assert_follows(ds, suffix=""):
+    for sample in ds.map(**{f"image{suffix}": [CROP, bl.RandomFlip(1)]}):
+        assert np.array_equal(sample[f"image{suffix}"][..., 0], sample[f"seg{suffix}"])
+        assert sample[f"bbox{suffix}"].tolist() == [[6, 2, 10, 6]] and sample[f"kinds{suffix}"].tolist() == [9]
+        assert sample[f"joints{suffix}"].tolist() == [[[0, 0, 0], [7, 5, 1], [9, 4, 1]]]
+
+
+def suffixed(ds, suffix):
+    return ds.rename(**{name: name + suffix for name in ds.fields if name != "label"})
+
+
+def test_links_last():
+    ds = annotated()
+    assert [ds.fields[name].kind for name in ("seg", "bbox", "joints")] == ["mask", "boxes", "points"]
+    assert_follows(ds)
+    assert_follows(suffixed(ds, "2"), "2")
+    assert_follows(ds.select(*reversed(ds.fields))[::-2])
+    assert_follows(bl.concat([ds, ds]).cache())
+    assert_follows(ds.map(kinds=bl.Cast(np.int32)).map(lambda sample: sample))
+    assert_follows(bl.join(ds.select("image", "kinds"), ds.select("seg", "bbox", "joints")))
+    assert_follows(pickle.loads(pickle.dumps(ds)))
+
+
+@pytest.mark.parametrize("combine", [bl.join, bl.pair])
+def test_each_side_keeps_its_own_annotations(combine):
+    both = combine(annotated(), suffixed(annotated(), "2"))
+    assert_follows(both)
+    assert_follows(both, "2")
+    assert np.array_equal(both.map(image=CROP)[0]["bbox2"], both[0]["bbox2"])
+    with pytest.raises(bl.Error, match=r"ds\.annotate\(mask='seg', of='image2'\)"):
+        both.select("image2", "seg").map(image2=CROP)
+
+
+def test_views_that_are_joined_draw_apart_and_stay_aligned():
+    view = annotated().map(image=bl.RandomCrop(12))
+    both = pickle.loads(
+        pickle.dumps(bl.concat([bl.join(view, suffixed(annotated().map(image=bl.RandomCrop(12)), "2"))] * 2))
+    )
+    batch = bl.Loader(both, 12, shuffle=True, seed=0).peek()
+    assert not np.array_equal(batch["image"], batch["image2"])
+    assert all(np.array_equal(batch[f"image{side}"][..., 0], batch[f"seg{side}"]) for side in ("", "2"))
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.tfrecord", "out.tar", "out"])
+def test_links_last_through_an_export(name, tmp_path):
+    bl.export(suffixed(annotated(), "2"), tmp_path / name, **({} if "." in name else {"format": "folder"}))
+    assert_follows(bl.open(tmp_path / name), "2")
+
+
+def test_ops_leave_the_fingerprint():
+    ds = annotated()
+    assert stored().fingerprint() == ds.fingerprint() == ds.map(image=[bl.RandomIoUCrop(), CROP]).fingerprint()
+
+
+def test_ops_given_to_the_mask_too_change_nothing():
+    ds = bl.Dataset({"image": IMAGES, "mask": IMAGES[..., 0].copy()})
+    ops = [bl.RandomResizedCrop(8), bl.RandomFlip(), bl.Normalize()]
+    expected = ds.map(image=ops)
+    own = [bl.RandomResizedCrop(8, interpolation="nearest"), bl.RandomFlip(), bl.Cast(np.int64)]
+    assert ds.fields["mask"].kind == "mask" and ds.map(image=ops, mask=own).fields["mask"].dtype == np.int64
+    for same in ds.map(image=ops, mask=ops), ds.map({("mask", "image"): ops}), ds.map(mask=own, image=ops):
+        assert all(np.array_equal(same[name], expected[name]) for name in ds.fields)
+
+
+def test_other_ops_on_a_mask_run_in_the_order_of_the_arguments():
+    ds = bl.Dataset({"image": IMAGES, "mask": np.ones((ROWS, 20, 30), np.uint8)})
+    assert ds.map(mask=lambda mask: mask - 1, image=bl.CenterCrop(32))[0]["mask"].max() == 255
+    assert ds.map(image=bl.CenterCrop(32), mask=lambda mask: mask - 1)[0]["mask"].max() == 254
+
+
+def test_a_mask_alone_takes_a_fixed_resize():
+    mask = annotated().map(seg=bl.Resize((10, 15)))[0]["seg"]
+    assert np.array_equal(mask, IMAGES[0, 1::2, 1::2, 0])
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        {"seg": bl.RandomFlip()},
+        {"seg": bl.RandomApply([CROP])},
+        {"bbox": CROP},
+        {"image": bl.RandomCrop(8), "seg": bl.RandomCrop(9)},
+    ],
+)
+def test_an_annotation_does_not_move_alone(ops):
+    with pytest.raises(bl.Error, match=r"apart from its image.*ds\.map\(image=ops\)"):
+        annotated().map(**ops)
+
+
+@pytest.mark.parametrize("name", ["bbox", "boxes", "gt_boxes", "objects.bbox", "faceBox", "keypoints", "landmarks"])
+def test_fields_named_like_annotations_must_be_annotated(name):
+    ds = bl.Dataset({"image": IMAGES, name: np.ones((ROWS, 4))})
+    assert len(ds.map(image=bl.Normalize())) == ROWS
+    with pytest.raises(bl.Error, match=r"ds\.annotate\((boxes|points)=.*ds\.select\('image'\)"):
+        ds.map(image=CROP)
+    with pytest.raises(bl.Error, match="cannot follow"):
+        ds.views("image", small=(2, CROP))
+
+
+def test_other_names_pass():
+    ds = bl.Dataset(
+        {"image": IMAGES, "points": np.arange(ROWS), "num_boxes": np.arange(ROWS), "inbox": IMAGES[:, 0, 0]}
+    )
+    assert ds.map(image=CROP).fields["image"].shape == (20, 10, 3)
+
+
+def test_views_refuse_to_leave_annotations_behind():
+    with pytest.raises(bl.Error, match=r"cannot follow.*ds\.select"):
+        annotated().views("image", small=(2, CROP))
+
+
+def test_entries_that_are_not_declared():
+    ds = stored().select("image", "bbox", "kinds")
+    with pytest.raises(bl.Error, match=r"per_box=\('kinds',\)"):
+        ds.annotate(boxes="bbox", box_format="xywh").map(image=CROP)
+    usual = ds.rename(kinds="labels").annotate(boxes="bbox", box_format="xywh")
+    assert usual.map(image=CROP)[0]["labels"].tolist() == [9]
+    assert ds.annotate(boxes="bbox", box_format="xywh", per_box=()).map(image=CROP)[0]["kinds"].tolist() == [7, 9]
+    with pytest.raises(bl.RecordError, match="1 entries for 2 boxes"):
+        usual.map(labels=lambda labels: labels[:1]).map(image=CROP)[0]
+
+
+@pytest.mark.parametrize(
+    ("box", "options"),
+    [
+        ([3, 4, 15, 10], {}),
+        ([3, 4, 12, 6], {"box_format": "XYWH"}),
+        ([9, 7, 12, 6], {"box_format": "cxcywh"}),
+        ([0.2, 0.1, 0.5, 0.5], {"box_format": "yxyx", "relative": True}),
+    ],
+)
+def test_box_formats(box, options):
+    boxes = bl.Dataset({"image": IMAGES[:1], "box": [box]}).annotate(boxes="box", **options)[0]["box"]
+    assert boxes.dtype == np.float32
+    np.testing.assert_allclose(boxes, [[3, 4, 15, 10]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"boxes": "bbox"}, 'box_format="xywh"'),
+        ({"boxes": "bbox", "box_format": "coco"}, "cxcywh"),
+        ({"boxes": "bbox", "box_format": "xywh", "relative": True}, "Leave it out"),
+        ({"boxes": "shares"}, "relative=True"),
+        ({"boxes": "box"}, "bbox"),
+        ({"boxes": "label"}, "arrays of numbers"),
+        ({"boxes": "bbox", "box_format": "xywh", "per_box": "label"}, "one value a row"),
+        ({"mask": "kinds", "of": "image"}, "height, width"),
+        ({"mask": "seg", "per_box": "kinds"}, "Add boxes="),
+        ({"mask": "seg", "of": "seg"}, "a different field"),
+        ({"points": "joints", "point_names": ["nose"]}, "3 points"),
+        ({}, "a different field"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(bl.Error, match=message):
+        stored().assign(shares=np.full((ROWS, 4), 0.5)).annotate(**options)
+
+
+@pytest.mark.parametrize("names", [["L_hip", "R_hip"], ["hipLeft", "hipRight"], ["LKnee", "RKnee"], ["l ear", "r ear"]])
+def test_spellings_of_left_and_right(names):
+    ds = bl.Dataset({"image": IMAGES[:1], "at": [[[1, 5], [2, 6], [3, 7]]]})
+    flipped = ds.annotate(points="at", point_names=[*names, "lip"]).map(image=bl.RandomFlip(1))
+    assert flipped[0]["at"][0, :, 0].tolist() == [28, 29, 27]
+
+
+def test_palette_files_become_indices(tmp_path):
+    for folder in "photos", "parts":
+        (tmp_path / folder).mkdir()
+        picture = Image.fromarray(IMAGES[0, ..., 0]).convert("P")
+        picture.putpalette(IMAGES.tobytes()[:768])
+        picture.save(tmp_path / folder / "a.png")
+    photos, parts = (bl.open(tmp_path / folder).select("image") for folder in ("photos", "parts"))
+    for ds in bl.join(photos, parts.rename(image="mask")), bl.join(photos, parts.rename(image="x")).annotate(mask="x"):
+        assert np.array_equal(list(ds.map(image=CROP)[0].values())[1], IMAGES[0, :, 10:20, 0])
+
+
+def test_coco_follows_under_any_names(samples):
+    ds = bl.open(samples / "coco", annotations="person_keypoints", masks=True)
+    ds = ds[np.flatnonzero(ds.lengths("boxes"))[:6]].rename(image="photo", boxes="where", labels="what", points="body")
+    dropped = 0
+    for before, after, cut in zip(ds, ds.map(photo=bl.RandomFlip(1)), ds.map(photo=bl.CenterCrop(99)), strict=True):
+        width, twins = (
+            before["photo"].shape[1],
+            before["body"][:, [0, *(n + 1 - 2 * (n % 2 == 0) for n in range(1, 17))]],
+        )
+        np.testing.assert_allclose(after["body"][..., 0], np.where(twins[..., 2], width - twins[..., 0], 0))
+        np.testing.assert_allclose(after["where"][:, 0], width - before["where"][:, 2], atol=0.02)
+        assert np.array_equal(after["masks"], before["masks"][..., ::-1])
+        assert len({len(cut[name]) for name in ("where", "what", "body", "masks", "crowd", "category_id")}) == 1
+        dropped += len(before["where"]) - len(cut["where"])
+    assert dropped
