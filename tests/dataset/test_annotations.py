@@ -77,7 +77,7 @@ def test_views_that_are_joined_draw_apart_and_stay_aligned():
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.tfrecord", "out.tar", "out"])
 def test_links_last_through_an_export(name, tmp_path):
-    bl.export(suffixed(annotated(), "2"), tmp_path / name, **({} if "." in name else {"format": "folder"}))
+    bl.export(suffixed(annotated(), "2"), tmp_path / name)
     assert_follows(bl.open(tmp_path / name), "2")
 
 
@@ -177,7 +177,7 @@ def test_box_formats(box, options):
         ({"boxes": "bbox", "box_format": "xywh", "relative": True}, "Leave it out"),
         ({"boxes": "shares"}, "relative=True"),
         ({"boxes": "box"}, "bbox"),
-        ({"boxes": "label"}, "arrays of numbers"),
+        ({"boxes": "label"}, "have the shape"),
         ({"boxes": "bbox", "box_format": "xywh", "per_box": "label"}, "one value a row"),
         ({"mask": "kinds", "of": "image"}, "height, width"),
         ({"mask": "seg", "per_box": "kinds"}, "Add boxes="),

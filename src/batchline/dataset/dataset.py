@@ -22,6 +22,7 @@ from batchline.core.views import Take
 from batchline.dataset import draws, links
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.filtering import filtered
+from batchline.dataset.mapping import mapped
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows

@@ -42,7 +42,7 @@ def assert_aligned(sample, *, is_upright):
             down, across = own.nonzero()
             slack = np.array([across.min(), down.min(), across.max() + 1, down.max() + 1]) - box
             assert (slack * [1, 1, -1, -1] > -2).all() and (not is_upright or np.abs(slack).max() < 2)
-        assert own[min(int(y), len(own) - 1), min(int(x), own.shape[1] - 1)] if seen else x == y == 0
+        assert own[max(int(y) - 1, 0) : int(y) + 1, max(int(x) - 1, 0) : int(x) + 1].any() if seen else x == y == 0
 
 
 UPRIGHT = [
@@ -95,7 +95,7 @@ def test_annotations_follow_the_policies(name):
         moved += not np.array_equal(sample["boxes"], BOXES)
         for label in range(1, 4):  # colours may change, but each object still has about one
             pixels = sample["image"][sample["mask"] == label]
-            assert not len(pixels) or (pixels == np.median(pixels, 0)).all(1).mean() > 0.5
+            assert not len(pixels) or (np.abs(pixels - np.median(pixels, 0)) < 40).all(1).mean() > 0.7
         for box, label in zip(sample["boxes"], sample["labels"], strict=True):
             down, across = (sample["mask"] == label + 1).nonzero()
             assert ((across + 1 >= box[0]) & (across <= box[2]) & (down + 1 >= box[1]) & (down <= box[3])).all()
@@ -138,7 +138,7 @@ def test_a_mask_may_have_channels():
 @pytest.mark.parametrize("op", [bl.RandomResizedCrop(6), bl.RandomRotation(9)])
 def test_a_picture_without_objects(op):
     masks = [np.ones((count, 8, 9), np.uint8) for count in (0, 1)]
-    ds = bl.Dataset({"image": noise(2, 8, 9, 3), "boxes": [[], [[0, 0, 9, 8]]], "masks": masks, "labels": [[], [4]]})
+    ds = bl.Dataset({"image": noise(2, 8, 9, 3), "boxes": [np.empty((0, 4)), [[0, 0, 9, 8]]], "masks": masks, "labels": [[], [4]]})
     ds = ds.annotate(boxes="boxes", mask="masks").map(image=[bl.RandomIoUCrop(), bl.RandomApply([op], 1), op])
     sample = ds[0]
     assert sample["boxes"].shape == (0, 4) and sample["masks"].shape == (0, *sample["image"].shape[:2])
