@@ -194,7 +194,7 @@ def test_a_layout_is_asked_only_about_what_could_be_part_of_it(make, monkeypatch
         assert len(bl.open(root / path))
         return bool(asked)
 
-    assert [is_asked(path, depth=1) for path in ("near", "lists", "lists/a.csv", "far/down")] == [1, 1, 1, 0]
+    assert [is_asked(path, parts="near|lists") for path in ("near", "lists", "lists/a.csv", "far/down")] == [1, 1, 1, 0]
     assert not is_asked("arrays") and is_asked("arrays", has_data_files=True)
     assert not is_asked("arrays/x.npy", has_data_files=True)
 

@@ -77,8 +77,10 @@ class TextColumn(Column):
 
     field, traits = TEXT, Traits()
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self.values = RaggedBytes.of([text.encode(errors="surrogateescape") for text in texts])
+    def __init__(self, texts: Iterable[str] | RaggedBytes) -> None:
+        if not isinstance(texts, RaggedBytes):
+            texts = RaggedBytes.of([text.encode(errors="surrogateescape") for text in texts])
+        self.values = texts
 
     def __len__(self) -> int:
         return len(self.values)

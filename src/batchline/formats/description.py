@@ -115,6 +115,27 @@ def check_complete(source: Source) -> None:
             )
 
 
+def check_rows(source: Source, counts: list[int]) -> None:
+    """Raise if the files, of `counts` rows each, include all shards of an export and not the rows that it wrote.
+
+    A shard that is cut between two records is still a valid file.
+    """
+    folders: dict[str, dict[str, tuple[File, int]]] = {}
+    for file, count in zip(source.files, counts, strict=True):
+        folders.setdefault(file.name.rpartition("/")[0], {})[file.path.rpartition("/")[2]] = file, count
+    for folder, opened in folders.items():
+        first, _ = next(iter(opened.values()))
+        written = (beside := source.beside(first, NAME)) and read(beside)
+        if not written or written.rows is None:
+            continue
+        shards = {name for name in written.files if not name.endswith(".idx")}
+        if shards <= set(opened) and (rows := sum(opened[name][1] for name in shards)) != written.rows:
+            raise Error(
+                f"The export in {folder} has {rows:,} rows, and {written.rows:,} were written, so a shard is cut short "
+                f'or was changed. Copy it again or, to open it as it is, take "rows" out of its {NAME}.'
+            )
+
+
 def unfinished(folder: str) -> Error:
     """The error for a folder whose export was interrupted."""
     return Error(f"{folder} holds an export that did not finish. Run the export again, or delete it.")

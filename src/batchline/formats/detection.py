@@ -19,6 +19,7 @@ from batchline.storage.trees import Tree
 HEAD_BYTES = 1024
 DEEPEST_NESTING = 4  # of compression and archives, counted together
 TABLE_FORMATS = ("parquet", "arrow", "table")
+METADATA_NAMES = ("metadata.jsonl", "metadata.csv")  # Hugging Face's tables that describe a folder of media
 ARCHIVE_SUFFIXES = (".tar", ".zip")
 UNFINISHED_SUFFIXES = (".part", ".partial", ".crdownload", ".download", ".incomplete")
 
@@ -164,7 +165,7 @@ class FormatDetector:
         if (file := listed.tree.file(listed.path)) is None:
             raise Error(f"{posixpath.join(listed.tree.name, listed.path)} is a broken link. Mend or remove it.")
         try:
-            file, head, depth = self.unpack(file, listed.depth)
+            file, head, depth = self._unpack(file, listed.depth)
             if fault := stub_fault(file, head):
                 return DetectedFile(listed, file, None, depth, fault)
             kind = self._kind(file, head)
@@ -176,7 +177,7 @@ class FormatDetector:
             kind = None
         return DetectedFile(listed, file, kind, depth)
 
-    def unpack(self, file: File, depth: int = 0) -> tuple[File, bytes, int]:
+    def _unpack(self, file: File, depth: int = 0) -> tuple[File, bytes, int]:
         """The content under any compression, its first bytes, and its depth."""
         stored_path, file.path = file.path, plain_name(file.path)
         while depth <= DEEPEST_NESTING:
@@ -189,6 +190,13 @@ class FormatDetector:
             f"{file.name} lies under more than {DEEPEST_NESTING} layers of archives and compression. "
             "Unpack the outer ones yourself."
         )
+
+    def content(self, stored: File) -> File:
+        """A side file, such as a list of classes, under any compression. Raises for what a failed download leaves."""
+        file, head, _ = self._unpack(stored)
+        if head and (fault := stub_fault(file, head)):
+            raise fault
+        return file
 
     def _only_looks_packed(self, file: File, codec: str, is_named_so: bool) -> bool:
         """Whether data that begins like a compressed stream does so by chance."""

@@ -12,7 +12,6 @@ from batchline.formats.detection import (
     DetectedFile,
     FormatDetector,
     ListedFile,
-    stub_fault,
     suffix_of,
 )
 from batchline.formats.mounting import Surroundings, mount, size_in
@@ -239,9 +238,7 @@ class Neighbours:
         for suffix in TRIED_SUFFIXES:
             if stored := tree.file(path + suffix):
                 if stored.name not in self.given:
-                    file, head, _ = FormatDetector().unpack(stored)
-                    if head and (fault := stub_fault(file, head)):
-                        raise fault
+                    file = FormatDetector().content(stored)
                     self.homes[file.name], self.given[file.name] = (tree, path[: path.rfind("/") + 1]), file
                 return self.given[stored.name]
         return None

@@ -25,7 +25,7 @@ def of_kind(runs: Sequence[ListedRun], name: str, media: str | None) -> Sequence
 
 
 def _without_originals(run: ListedRun) -> ListedRun:
-    """Less each m4a file that has a converted copy beside it, which would be the same recording twice."""
+    """Leave out each m4a file that has a converted copy beside it, which would be the same recording twice."""
     if run.kind != "audio" or b".m4a\0" not in run.paths.lower():
         return run
     copies = {without_extension(name) for name in run.names if not name.lower().endswith(".m4a")}

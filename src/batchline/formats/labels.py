@@ -39,6 +39,19 @@ def refuse_twin_spellings(names: Collection[str]) -> None:
             )
 
 
+def shared_classes(own: Collection[str], others: Iterable[Collection[str]]) -> set[str]:
+    """A split's classes, with those of every split that shares one with it, directly or through a third."""
+    found = set(own)
+    waiting = [each for each in others if not found.issuperset(each)]
+    # "Dog" and "dog" count as shared, so that they meet and are refused.
+    spellings = set(map(plain_spelling, found)) if waiting else set()
+    while sharing := [each for each in waiting if not spellings.isdisjoint(map(plain_spelling, each))]:
+        waiting = [each for each in waiting if each not in sharing]
+        found.update(*sharing)
+        spellings = set(map(plain_spelling, found))
+    return found
+
+
 def numbering(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
     """Each name's label, and the list of classes.
 
@@ -59,4 +72,9 @@ def numbering(names: Iterable[str]) -> tuple[dict[str, int], list[str] | None]:
 def class_column(names: Sequence[str], codes: NDArray[Any]) -> Column:
     """The labels of rows whose class is `names[codes[row]]`. `names` holds those of every split, in any order."""
     labels, classes = numbering(names)
-    return ArrayColumn(np.array([labels[name] for name in names], np.int64)[codes], class_field(classes))
+    return class_labels(np.array([labels[name] for name in names], np.int64)[codes], classes)
+
+
+def class_labels(labels: Sequence[int] | NDArray[Any], classes: list[str] | None) -> Column:
+    """A class column of these numbers."""
+    return ArrayColumn(np.asarray(labels, np.int64), class_field(classes))

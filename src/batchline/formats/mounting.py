@@ -158,7 +158,7 @@ def _data_folders(members: list[Run]) -> set[str]:
 
 
 def _without_documents(members: list[Run]) -> list[Run]:
-    """Less the READMEs and the like at an archive's top, which say nothing about whether its data is there."""
+    """Leave out the READMEs and the like at an archive's top, which say nothing about whether its data is there."""
     top = common_folder(_data_folders(members))
     runs = (
         run._replace(names=[name for name in run.names if kind_by_name(name) or not is_document(name)])

@@ -20,14 +20,11 @@ import numpy as np
 from batchline.codecs.media import MEDIA, kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed
-from batchline.core.field import class_field
 from batchline.core.hashing import digest
-from batchline.core.memory import ArrayColumn
 from batchline.core.views import Concat, Take
 from batchline.dataset.dataset import Dataset
-from batchline.formats.detection import stub_fault
 from batchline.formats.file_index import FileIndex
-from batchline.formats.labels import class_column
+from batchline.formats.labels import class_column, class_labels
 from batchline.storage import cache
 from batchline.storage.files import File
 from batchline.storage.paths import PathIds, Paths, pack
@@ -125,20 +122,16 @@ class FileView:
 
     def file(self, path: str) -> File:
         """A file's content, under any compression. Raises if it is missing, or is what a failed download leaves."""
-        found = self.index.locate(self._whole(path))
-        if not (stored := found and found.tree.file(found.path)):
+        if not (stored := self._stored(path)):
             raise Error(f"{self.location(path)} is missing, so the dataset is incomplete. Download that file too.")
-        file, head, _ = self.index.detector.unpack(stored)
-        if head and (fault := stub_fault(file, head)):
-            raise fault
+        file = self.index.detector.content(stored)
         self.used[file.name] = file
         return file
 
     def head(self, path: str, size: int) -> bytes:
         """The first bytes of a marker, to tell whether it is there by chance. Empty if it cannot be read."""
         with suppress(Error):
-            found = self.index.locate(self._whole(path))
-            if stored := found and found.tree.file(found.path):
+            if stored := self._stored(path):
                 return stored.head(size)
         return b""
 
@@ -206,6 +199,9 @@ class FileView:
         column = self.media(paths)
         return Dataset({column.field.kind: column, **fields}, ids=PathIds(Paths(pack(paths))))
 
+    def _stored(self, path: str) -> File | None:
+        return found.tree.file(found.path) if (found := self.index.locate(self._whole(path))) else None
+
     def _trees(self, folder: str) -> list[Tree]:
         return self.index.trees(posixpath.normpath(folder) + "/" if "./" in folder else folder)
 
@@ -259,4 +255,4 @@ def labels_from(names: Iterable[str], classes: Sequence[str] | None = None) -> C
     if unknown := set(names) - places.keys():
         raise Error(f"The classes {listed(sorted(unknown))} are not in the dataset's own list of classes. Mend it.")
     codes = np.fromiter(map(places.__getitem__, names), np.int64, len(names))
-    return class_column(known, codes) if classes is None else ArrayColumn(codes, class_field(known))
+    return class_column(known, codes) if classes is None else class_labels(codes, known)

@@ -177,16 +177,11 @@ def _in_label_order(categories: list[_CocoCategory], used: Iterable[int | None])
 
 def _captions(found: Arrays, ids: NDArray[Any]) -> Column:
     """Those of the pictures with these ids. A picture that the file of captions lacks has none."""
-    column = _Captions(RaggedBytes.end_to_end(found["captions"], np.append(found["caption_sizes"], 0)))
+    column = TextColumn(RaggedBytes.end_to_end(found["captions"], np.append(found["caption_sizes"], 0)))
     if np.array_equal(found["image_id"], ids):
         return Take(column, range(len(ids)))
     rows = {key: row for row, key in enumerate(found["image_id"].tolist())}
     return Take(column, np.array([rows.get(key, len(rows)) for key in ids.tolist()], np.int64))
-
-
-class _Captions(TextColumn):
-    def __init__(self, values: RaggedBytes) -> None:
-        self.values = values
 
 
 class _Segmentations(OnPictures):

@@ -14,6 +14,7 @@ from batchline.core.field import Field
 from batchline.core.memory import ArrayColumn, TextColumn
 from batchline.core.views import Take
 from batchline.dataset.dataset import Dataset
+from batchline.formats.labels import class_labels, shared_classes
 from batchline.formats.split_names import plain_split
 from batchline.layouts import picture_lists as lists
 from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch, by_key
@@ -38,8 +39,6 @@ def _chosen_pictures(files: FileView, folders: dict[str, str], images: str | Non
 
 def find_celeba(files: FileView, *, images: str | None = None) -> LayoutMatch | None:
     """CelebA, with its lists at the top or in Anno/ and Eval/. `images` chooses among its folders of pictures."""
-    if not lists.is_wanted(files, rf"(Eval/)?{PARTITION}\."):
-        return None
     paths = {
         stem: path
         for stem in (PARTITION, ATTRIBUTES, IDENTITIES)
@@ -98,7 +97,7 @@ def _celebrities(
         values[stem] = {name: column[rows] for name, column in columns.items()}
     fields: dict[str, Column] = {}
     if IDENTITIES in values:
-        fields["identity"] = lists.class_labels(next(iter(values[IDENTITIES].values())), None)
+        fields["identity"] = class_labels(next(iter(values[IDENTITIES].values())), None)
     if attributes := values.get(ATTRIBUTES):
         table, whole = np.stack([column > 0 for column in attributes.values()], 1), np.dtype(np.int64)
         fields["attributes"] = ArrayColumn(table, Field("array", whole, table.shape[1:]))
@@ -109,8 +108,6 @@ def _celebrities(
 
 def find_lfw(files: FileView, *, pairs: bool = False, images: str | None = None) -> LayoutMatch | None:
     """Labeled Faces in the Wild. With `pairs`, or where a list of pairs is named, a row is two pictures."""
-    if not lists.is_wanted(files, r"(people|(mis)?(match)?pairs)(DevTrain|DevTest)?\.(txt|csv)$"):
-        return None
     inner = [name for name in files.names() if name.lower().startswith("lfw") and name.endswith("/")]
     candidates = {name[:-1]: lists.undoubled(files, name) for name in inner} or {".": ""}
     if not (folders := {name: folder for name, folder in candidates.items() if _holds_people(files, folder)}):
@@ -174,7 +171,7 @@ def _people(files: FileView, folders: dict[str, str], images: str | None, paths:
     else:
         classes = sorted({name[:-1] for name in files.names(folder) if name.endswith("/")} | set(_persons(names)))
     places = by_key(files, class_list, classes, range(len(classes)))
-    label = lists.class_labels(lists.looked_up(files, class_list, places, _persons(names)), classes)
+    label = class_labels(lists.looked_up(files, class_list, places, _persons(names)), classes)
     if not paths:
         for person in sorted(places.keys() - _persons(names))[: bool(class_list)]:
             raise lists.incomplete(files, folder, person, class_list)
@@ -222,7 +219,7 @@ def _pairs(files: FileView, folders: dict[str, str], images: str | None, paths: 
     sides = [row[0] for row in rows], [row[1] for row in rows]
     one, other = (lists.listed_images(files, folder, names, paths[0]) for names in sides)
     same = np.array([row[2] for row in rows], np.int64)
-    fields = {"image": one, "other_image": other, "label": lists.class_labels(same, ["different", "same"])}
+    fields = {"image": one, "other_image": other, "label": class_labels(same, ["different", "same"])}
     folds = {"fold": np.cumsum(np.diff(same, prepend=0) == 1)} if has_folds else {}
     return Dataset({**fields, **folds})
 
@@ -266,12 +263,12 @@ def _identities(files: FileView, meta: str, folders: dict[str, str], split: str)
     for person in (person for person, cells in about.items() if cells[2] == VGG_FLAGS.get(split)):
         if person not in there:
             raise lists.incomplete(files, folder, person, path)
-    classes = sorted(set(persons).union(*(each for each in others if not each.isdisjoint(persons))))
+    classes = sorted(shared_classes(persons, others))
     places = {person: place for place, person in enumerate(classes)}
     labels = np.repeat([places[person] for person in persons], [run.length for run in runs])
     known = lists.looked_up(files, path, about, classes)
     name, gender = (Take(TextColumn(cells[at] for cells in known), labels) for at in (0, 1))
-    label = lists.class_labels(labels, classes)
+    label = class_labels(labels, classes)
     return lists.folder_rows(files, folder, runs, split, label=label, name=name, gender=gender)
 
 

@@ -20,6 +20,7 @@ from batchline.layouts.table import LayoutEntry
 from batchline.storage.compression import ARCHIVES
 from batchline.storage.trees import DiskTree, folder_names, is_hidden
 
+LEVELS_ABOVE = 4
 MOST_NAMES = 1000  # a folder with more is searched for markers only when it is listed anyway
 MOST_ROOTS = 64
 FILES_TRIED = 8
@@ -48,13 +49,13 @@ def find_layouts(index: FileIndex, location: str | None, options: Mapping[str, A
     entries = [entry for entry in table.LAYOUTS if entry.has_data_files or not is_data]
     search = _Search(index, location, options)
     for entry in entries:  # without listing the source, so that a large dataset opens at once
-        for root in search.marked_folders(entry):
+        for root in search.marked_above(entry):
             if found := search.ask(entry, root):
                 return [found]
     paths = search.listed_paths()
     for entry in entries:
         matches: list[FoundLayout] = []
-        for root in _marked_roots(entry, paths):
+        for root in _marked_inside(entry, paths):
             if any(root.startswith(search.above + found.files.root) for found in matches):
                 continue
             if found := search.ask(entry, root, is_listed=True):
@@ -78,7 +79,7 @@ def _holds_only_data(index: FileIndex, location: str | None) -> bool:
 
 
 class _Search:
-    """Roots are paths below `top`, the highest folder that is looked at."""
+    """Asks layouts about the folders that may be a dataset's root. These count from `top`, the highest of them."""
 
     def __init__(self, index: FileIndex, location: str | None, options: Mapping[str, Any]) -> None:
         self.index, self.options = index, options
@@ -88,18 +89,19 @@ class _Search:
         self.asked: set[tuple[str, str, bool]] = set()
         if location:
             steps = (os.path.dirname(location) if self.file else location).rstrip("/").split("/")
-            start = max(1, len(steps) - table.DEEPEST)
+            start = max(1, len(steps) - LEVELS_ABOVE)
             self.top, self.above = "/".join(steps[:start]) + "/", "".join(f"{step}/" for step in steps[start:])
             for end in range(start, len(steps) + 1):
                 root = "".join(f"{step}/" for step in steps[start:end])
                 self.names[root] = _names_in(self.top + root)
         self.all_names = "".join(self.names.values())
 
-    def marked_folders(self, entry: LayoutEntry) -> Iterator[str]:
+    def marked_above(self, entry: LayoutEntry) -> Iterator[str]:
         """The source's own folder and those above it, outermost first, where they have a marker."""
         markers = [marker for marker in (*entry.markers, *entry.archives) if _first_text(marker) in self.all_names]
-        roots = list(self.names)[-entry.depth - 1 :] if markers else []
-        return (root for root in roots if any(_has(self.top + root, self.names[root], each) for each in markers))
+        for root, names in self.names.items() if markers else ():
+            if any(_has(self.top + root, names, marker) for marker in markers):
+                yield root
 
     def listed_paths(self) -> str:
         """The source's folders and its files but for media, one a line. Each begins with a slash."""
@@ -117,11 +119,15 @@ class _Search:
         if (entry.name, root, is_own) in self.asked:
             return None
         self.asked.add((entry.name, root, is_own))
+        files = FileView(self.index, root[len(self.above) :]) if is_own else self._view_around(entry, root)
+        if not any(not target or re.match(entry.parts, target) for target in files.targets):
+            return None
         module, _, function = entry.finder.partition(":")
         find = resolve_name(f"{module if '.' in module else 'batchline.layouts.' + module}:{function or 'find'}")
         taken = option_names(find)
-        files = FileView(self.index, root[len(self.above) :]) if is_own else self._view_around(entry, root)
-        answer = _targeted(find(files, **{name: self.options[name] for name in taken if name in self.options}), files)
+        answer = _named_splits(
+            find(files, **{name: self.options[name] for name in taken if name in self.options}), files
+        )
         return FoundLayout(entry.name, files, answer, taken) if answer else None
 
     def _view_around(self, entry: LayoutEntry, root: str) -> FileView:
@@ -164,7 +170,7 @@ def _first_text(marker: str) -> str:
     return "//" if marker.startswith("*/") else longest_literal(marker.partition("/")[0] + "/")
 
 
-def _marked_roots(entry: LayoutEntry, paths: str) -> list[str]:
+def _marked_inside(entry: LayoutEntry, paths: str) -> list[str]:
     """The folders from which a marker is among `paths`, outermost first."""
     roots = set()
     for marker in (*entry.markers, *entry.archives):
@@ -174,7 +180,7 @@ def _marked_roots(entry: LayoutEntry, paths: str) -> list[str]:
     return sorted(roots, key=lambda root: (root.count("/"), root))[:MOST_ROOTS]
 
 
-def _targeted(answer: LayoutMatch | InnerFolder | None, files: FileView) -> LayoutMatch | InnerFolder | None:
+def _named_splits(answer: LayoutMatch | InnerFolder | None, files: FileView) -> LayoutMatch | InnerFolder | None:
     """Only the splits that the user named by a path, or None if that path is no split's."""
     if answer is None or "" in files.targets:
         return answer

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchline.core.errors import Error
 from batchline.dataset.dataset import Dataset
+from batchline.formats.labels import class_labels
 from batchline.layouts import picture_lists as lists
 from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch, keyed_lines
 
@@ -20,8 +21,6 @@ _FOOD_START = re.compile(rb'(\xef\xbb\xbf)?\s*([\w-]+/\w+[ \t]*([\r\n]|$)|\{\s*"
 
 def find_cub(files: FileView) -> LayoutMatch | None:
     """CUB-200-2011. Its masks come in a download of their own, which unpacks beside its folder."""
-    if not lists.is_wanted(files, CUB_FLAGS):
-        return None
     home = "CUB_200_2011/" if files.exists("segmentations/") and files.exists("CUB_200_2011/") else ""
     if not all(files.exists(home + name) for name in ("images.txt", CUB_FLAGS)):
         return None
@@ -53,7 +52,7 @@ def _birds(files: FileView, home: str, flag: str) -> Dataset:
     classes = {key: classes[key] for key in sorted(classes, key=lambda key: (len(key), key))}
     places = {key: place for place, key in enumerate(classes)}
     numbers = lists.looked_up(files, paths[3], places, lists.looked_up(files, paths[2], labels, keys))
-    label = lists.class_labels(numbers, lists.distinct_names(classes))
+    label = class_labels(numbers, lists.distinct_names(classes))
     return lists.listed_rows(files, f"{home}images/", [pictures[key] for key in keys], paths[0], label=label)
 
 
@@ -100,14 +99,12 @@ def _dishes(files: FileView, meta: str, found: dict[str, list[str]], split: str)
         classes = {name.partition("/")[0] for own in found.values() for name in _dish_names(files, own[0])}
     places = {name: place for place, name in enumerate(sorted(classes))}
     numbers = lists.looked_up(files, class_list, places, (name.partition("/")[0] for name in names))
-    label = lists.class_labels(numbers, list(places))
+    label = class_labels(numbers, list(places))
     return lists.listed_rows(files, "images/", [f"{name}.jpg" for name in names], path, label=label)
 
 
 def find_pets(files: FileView) -> LayoutMatch | None:
     """Oxford-IIIT Pet. As downloaded, it has 41 pictures and three .mat files that are in no list."""
-    if not lists.is_wanted(files, "annotations/"):
-        return None
     home = lists.undoubled(files, "annotations/")
     paths = {split: path for split in ("trainval", "test") if files.exists(path := f"{home}{split}.txt")}
     if not any(_PETS_LINE.search(files.head(path, 1024)) for path in paths.values()):
@@ -140,6 +137,6 @@ def _pets(files: FileView, path: str, all_lists: list[str]) -> Dataset:
     lines = list(_pet_lines(files, path))
     numbers = np.array([line[1:] for line in lines], np.int64).reshape(-1, 2)
     classes = [breeds.get(number, str(number)) for number in range(max(breeds, default=-1) + 1)]
-    label, species = lists.class_labels(numbers[:, 0], classes), lists.class_labels(numbers[:, 1], SPECIES)
+    label, species = class_labels(numbers[:, 0], classes), class_labels(numbers[:, 1], SPECIES)
     names = [f"{line[0]}.jpg" for line in lines]
     return lists.listed_rows(files, lists.undoubled(files, "images/"), names, path, label=label, species=species)

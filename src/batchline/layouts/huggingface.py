@@ -7,7 +7,7 @@ from typing import Any
 
 from batchline.codecs.media import kind_by_name
 from batchline.core.errors import Error, listed, unknown_name
-from batchline.formats.detection import ARCHIVE_SUFFIXES, has_document_name, natural_order, suffix_of
+from batchline.formats.detection import METADATA_NAMES, has_document_name, natural_order, suffix_of
 from batchline.layouts.base import FileView, InnerFolder, LayoutMatch, StoredSplit
 
 DERIVED = ["**/cache-*.arrow", "**/tmp*"]  # what map, filter and shuffle leave beside the data
@@ -143,8 +143,8 @@ def _is_target(files: FileView, config: Mapping[str, Any]) -> bool:
 
 
 def _is_media(path: str) -> bool:
-    is_metadata = posixpath.basename(path) in ("metadata.csv", "metadata.jsonl")
-    return bool(kind_by_name(path)) or is_metadata or suffix_of(path) == ARCHIVE_SUFFIXES[1]
+    is_metadata = posixpath.basename(path) in METADATA_NAMES
+    return bool(kind_by_name(path)) or is_metadata or suffix_of(path) == ".zip"
 
 
 def _class_names(card: Any, config: str) -> dict[str, list[str]]:

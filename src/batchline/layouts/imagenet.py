@@ -15,6 +15,7 @@ from batchline.core.errors import Error, require
 from batchline.dataset.dataset import Dataset
 from batchline.formats.arrays import isolated
 from batchline.formats.file_index import ListedRun
+from batchline.formats.labels import class_labels
 from batchline.formats.split_names import plain_split
 from batchline.layouts import picture_lists as lists
 from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch, by_key, keyed_lines
@@ -78,7 +79,7 @@ class _ImageNetCopy(NamedTuple):
         words = dict(sorted(words.items()))
         labels = lists.looked_up(files, path, {wnid: label for label, wnid in enumerate(words)}, used)
         names = list(words) if self.wnids else lists.distinct_names(words)
-        return rows(label=lists.class_labels(np.repeat(labels, counts), names))
+        return rows(label=class_labels(np.repeat(labels, counts), names))
 
     def pictures(self, split: str) -> tuple[str, list[ListedRun]]:
         """The fullest of a split's copies, with its pictures."""
@@ -155,8 +156,6 @@ def _split_folders(files: FileView, home: str) -> dict[str, list[str]]:
 
 def find(files: FileView, *, wnids: bool = False) -> LayoutMatch | None:
     """ImageNet. With `wnids`, classes are named by their WordNet ids in place of their words."""
-    if not lists.is_wanted(files, r"(?i)ILSVRC|Data/|LOC_val|train|val|test"):
-        return None
     kaggle = next((top for top in ("ILSVRC/", "") if files.exists(f"{top}Data/CLS-LOC/")), None)
     home = "" if kaggle is None else f"{kaggle}Data/CLS-LOC/"
     folders = _split_folders(files, home)

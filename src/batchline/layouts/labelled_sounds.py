@@ -8,9 +8,9 @@ import numpy as np
 
 from batchline.codecs.media import kind_by_name
 from batchline.core.errors import Error, listed, unknown_name
-from batchline.core.field import class_field
-from batchline.core.memory import ArrayColumn, TextColumn
+from batchline.core.memory import TextColumn
 from batchline.dataset.dataset import Dataset
+from batchline.formats.labels import class_labels, shared_classes
 from batchline.formats.split_names import SPLITS, words
 from batchline.formats.tables.text import read_columns
 from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch, labels_from
@@ -115,7 +115,7 @@ def _folds(
         classes = [names.get(label, str(label)) for label in range(max(names) + 1)]
         paths = [folder + inner.format(fold) + own for fold, own in zip(fields["fold"], fields.pop(clip), strict=True)]
         others = {key: TextColumn(each) if isinstance(each, list) else each for key, each in fields.items()}
-        ds = files.dataset(paths, **{**others, "label": ArrayColumn(labels, class_field(classes))})
+        ds = files.dataset(paths, **{**others, "label": class_labels(labels, classes)})
         return ds[np.array([path.startswith(named) for path in paths])] if named else ds
 
     named = tuple(target for target in files.targets if inner and re.fullmatch(rf"{folder}fold\d+/", target))
@@ -222,10 +222,10 @@ def _speakers(files: FileView, places: list[str], speakers: set[str]) -> Dataset
 def _own_folders(files: FileView, by_set: Mapping[str | None, list[str]], split: str | None) -> Dataset:
     """Splits that share a speaker are numbered together."""
     clips = _voxceleb_clips(files, by_set[split], bool)
-    own = {name[:7] for name in _names(clips)}
     others = [_speakers_in(files, places) for name, places in by_set.items() if name != split]
-    classes = own.union(*others) if any(own & each for each in others) else own
-    return _by_speaker(files, clips, _names(clips), sorted(classes))
+    return _by_speaker(
+        files, clips, _names(clips), sorted(shared_classes({name[:7] for name in _names(clips)}, others))
+    )
 
 
 def _speakers_in(files: FileView, places: list[str]) -> set[str]:

@@ -1,17 +1,11 @@
 """What the layouts of picture datasets share: reading their lists, and matching those with the pictures."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from batchline.core.column import Column
 from batchline.core.errors import Error
-from batchline.core.field import class_field
-from batchline.core.memory import ArrayColumn
 from batchline.dataset.dataset import Dataset
 from batchline.formats import folder as media_folder
 from batchline.formats.file_index import ListedRun
@@ -19,14 +13,6 @@ from batchline.layouts.base import FileView
 from batchline.storage.paths import PathIds, Paths, pack
 
 _Listed = TypeVar("_Listed")
-
-
-def is_wanted(files: FileView, pattern: str = "\0") -> bool:
-    """Whether the user named the whole dataset, or a path that begins like `pattern`.
-
-    Ask this first: listing a folder above the source opens the dataset's archives there, which may be huge.
-    """
-    return any(not target or re.match(pattern, target) for target in files.targets)
 
 
 def undoubled(files: FileView, folder: str) -> str:
@@ -51,11 +37,6 @@ def looked_up(files: FileView, path: str, found: dict[str, _Listed], keys: Itera
             f"{files.location(path)} has no line for {error.args[0]}, so it is incomplete or belongs to another copy "
             "of the dataset. Mend it, or download it again."
         ) from None
-
-
-def class_labels(labels: Sequence[int] | NDArray[Any], classes: list[str] | None) -> Column:
-    """A class column of these numbers."""
-    return ArrayColumn(np.asarray(labels, np.int64), class_field(classes))
 
 
 def distinct_names(names: dict[str, str]) -> list[str]:

@@ -149,8 +149,7 @@ def _common_voice_list(files: FileView, path: str) -> Dataset:
         # Arrow's buffers become the column, since a list may have millions of rows.
         _, offsets, data = table[name].combine_chunks().buffers()
         bounds = np.frombuffer(offsets, np.int64, len(table) + 1)
-        fields[name] = column = TextColumn(())
-        column.values = RaggedBytes(np.frombuffer(data, np.uint8, bounds[-1]), bounds[:-1], bounds[1:])
+        fields[name] = TextColumn(RaggedBytes(np.frombuffer(data, np.uint8, bounds[-1]), bounds[:-1], bounds[1:]))
     clips = table["path"].to_pylist()
     paths = [f"clips/{clip}" for clip in clips]
     if paths and not files.exists(paths[0]):  # the first release leaves out the suffix, and many copies are converted

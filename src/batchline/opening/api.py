@@ -7,9 +7,9 @@ from typing import Any
 from batchline.core.column import Column
 from batchline.core.errors import unknown_name
 from batchline.dataset.dataset import Dataset
+from batchline.formats.labels import shared_classes
 from batchline.formats.split_names import in_order, usual_names
 from batchline.opening import fields
-from batchline.opening.class_folders import shared_classes
 from batchline.opening.discovery import find_catalog
 from batchline.opening.recipe import recipes
 from batchline.opening.splitting import chosen_split

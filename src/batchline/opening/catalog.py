@@ -15,7 +15,7 @@ from batchline.core.errors import Error, UnknownNameError
 from batchline.core.hashing import digest
 from batchline.dataset.dataset import Dataset
 from batchline.formats import folder
-from batchline.formats.labels import is_integer, refuse_twin_spellings
+from batchline.formats.labels import is_integer, refuse_twin_spellings, shared_classes
 from batchline.layouts.base import BuiltSplit, FileView
 from batchline.opening import class_folders, fields, folder_roles, reading, side_lists, sources
 from batchline.opening.classify import SourceContents
@@ -39,7 +39,7 @@ class SourceCatalog:
     reason: str  # why the source is read as it is
     layout: str | None = None  # the name of the well-known layout that it has
     stored_names: Mapping[str, str] = field(default_factory=dict)  # each also chooses its split
-    joined: AnySplit | None = None  # all of a list of files
+    joined: AnySplit | None = None  # a list of files as one split, for when no split is asked for
     contents: SourceContents = field(default_factory=SourceContents)
     views: Sequence[FileView] = ()  # through which a layout reads
     leftovers: Callable[[], Iterable[str]] = list  # files that are in no split
@@ -203,7 +203,7 @@ class SourceCatalog:
             return fields.from_numbers(stored, classes)
         codes = self._codes(name, split, rows, field)
         own = set(codes["names"].tolist())
-        shared = own if classes else class_folders.shared_classes(own, others())
+        shared = own if classes else shared_classes(own, others())
         return fields.from_names(stored, codes, shared, classes)
 
     def _names_beside(self, field: str, fill: Mapping[str, Any]) -> list[set[str]]:

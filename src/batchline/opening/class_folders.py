@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from batchline.codecs.media import kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error
 from batchline.formats.detection import suffix_of
-from batchline.formats.labels import class_column, plain_spelling
+from batchline.formats.labels import class_column, shared_classes
 from batchline.formats.split_names import evident_splits, split_words
-from batchline.opening.folder_roles import MEDIA_FOLDER, FolderPaths, doubt
+from batchline.opening.folder_roles import MEDIA_FOLDER, FolderPaths, are_classes
 from batchline.opening.sources import Advisor, ExpandedSource
 from batchline.opening.splitting import MediaSplit, common_length
 from batchline.storage.trees import DiskTree, folder_names
@@ -23,19 +23,6 @@ MOST_SPLITS = 16
 
 # Folders that only cut a long list of files into pieces.
 _PIECE_FOLDER = re.compile(r"(.*[-_ ])?(fold|part|batch|shard|chunk|subset|images|imgs)[-_ ]?\d+", re.IGNORECASE)
-
-
-def shared_classes(own: Collection[str], others: Iterable[Collection[str]]) -> set[str]:
-    """A split's classes, with those of every split that shares one with it, directly or through a third."""
-    found = set(own)
-    waiting = [each for each in others if not found.issuperset(each)]
-    # "Dog" and "dog" count as shared, so that they meet and are refused.
-    spellings = set(map(plain_spelling, found)) if waiting else set()
-    while sharing := [each for each in waiting if not spellings.isdisjoint(map(plain_spelling, each))]:
-        waiting = [each for each in waiting if each not in sharing]
-        found.update(*sharing)
-        spellings = set(map(plain_spelling, found))
-    return found
 
 
 def folder_labels(
@@ -63,9 +50,7 @@ def folder_labels(
     paths, depth = everyone[0], depths[0]
     if depth is None:
         return None
-    if not is_trusted and (refusal := doubt(split, paths, depth)):
-        if source.is_whole:
-            raise refusal(advisor)
+    if not is_trusted and not are_classes(advisor, split, paths, depth):
         return None
     if any(len(path) <= depth for path in paths.values()):
         if source.is_file_list:

@@ -13,6 +13,7 @@ from batchline.formats import description
 from batchline.formats.detection import (
     ARCHIVE_SUFFIXES,
     HEAD_BYTES,
+    METADATA_NAMES,
     UNFINISHED_SUFFIXES,
     DetectedFile,
     FormatDetector,
@@ -36,7 +37,6 @@ from batchline.storage.trees import Tree, common_folder
 
 FEW_MEDIA = 3
 SUFFIXES_TRIED = 16  # beside media, one file of each of the commonest suffixes is looked into
-METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 LIST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt", ".lst")
 ANY_ARRAYS = ("npy", "hdf5", "svhn")  # beside class folders, these hold features, weights or annotations
 _BOOKKEEPING = re.compile(r"(?:^|/)(_delta_log|_change_data|_temporary|_spark_metadata)/")
@@ -110,7 +110,7 @@ def _by_name(runs: Sequence[ListedRun], format: str | None) -> tuple[list[Listed
 
 
 def _without_bookkeeping(files: list[ListedFile]) -> list[ListedFile]:
-    """Less the folders in which Spark and Delta keep their logs and their uncommitted work."""
+    """Leave out the folders in which Spark and Delta keep their logs and their uncommitted work."""
     folders = set(filter(_BOOKKEEPING.search, {file.folder for file in files}))
     return [file for file in files if file.is_named or file.folder not in folders] if folders else files
 
@@ -149,7 +149,7 @@ def _by_suffix(files: Iterable[ListedFile]) -> list[list[ListedFile]]:
 
 
 def _without_illustrations(media: list[ListedRun], has_other_files: bool) -> list[ListedRun]:
-    """Less such pictures as preview.png, where they lie above all other media."""
+    """Leave out such pictures as preview.png, where they lie above all other media."""
     top = common_folder([run.folder for run in media])
     above = [run for run in media if run.folder == top]
     is_apart = len(above) < len(media) or has_other_files

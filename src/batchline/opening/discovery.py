@@ -38,7 +38,7 @@ def find_catalog(source: sources.SourcePaths, format: str | None = None, **optio
     options = {name: value for name, value in options.items() if value is not None or name not in ("layout", "files")}
     format = registry.resolve(format) if format else _implied_format(options)
     has_templates = "files" in options and format in (None, "folder") and not options.keys() & TABLE_OPTIONS
-    index = _index(expanded, FormatDetector(format, among=TABLE_FORMATS if "files" in options else None))
+    index = _index_of(expanded, FormatDetector(format, among=TABLE_FORMATS if "files" in options else None))
     if has_templates:
         catalog = _from_templates(expanded, index, options)
     else:
@@ -58,7 +58,7 @@ def _implied_format(options: Mapping[str, Any]) -> str | None:
     return "layout" if "layout" in options else "table" if options.keys() & TABLE_OPTIONS else None
 
 
-def _index(source: ExpandedSource, detector: FormatDetector) -> FileIndex:
+def _index_of(source: ExpandedSource, detector: FormatDetector) -> FileIndex:
     if source.is_whole and source.items[0].paths == [""]:
         return FileIndex(detector, source.items[0].tree)
     index = FileIndex(detector)
@@ -78,8 +78,8 @@ def _from_templates(source: ExpandedSource, index: FileIndex, options: Mapping[s
     view, wrapper = FileView(index), lone_wrapper(index, {run.tree for run in runs})
     splits = templates.template_splits(source, view, runs, parsed, wrapper)
     if list(splits) == [None]:
-        splits = {_title(source, index): splits[None]}
-    return _named(source, splits, reason="its paths match the templates of files=", views=[view])
+        splits = {_split_by_own_name(source, index): splits[None]}
+    return _catalog_of(source, splits, reason="its paths match the templates of files=", views=[view])
 
 
 def _from_layout(
@@ -111,7 +111,7 @@ def _from_layout(
         raise unknown_name(f"option of the {name} layout", key, taken)
     views, leftovers = [each.files for each in found], partial(known_layouts.unaccounted, index, found)
     fixed = list(splits) if isinstance(answer, LayoutMatch) and answer.keeps_names else []
-    return _named(
+    return _catalog_of(
         source, splits, fixed, reason=answer.reason, layout=name, views=views, leftovers=leftovers, options=rest
     )
 
@@ -122,13 +122,13 @@ def _from_contents(source: ExpandedSource, index: FileIndex, options: Mapping[st
     splits = {name: known_layouts.with_manifest_spans(index, split) for name, split in division.splits.items()}
     if list(splits) == [None]:
         folders = [run.folder for run in contents.media] + [found.listed.folder for found in contents.metadata]
-        splits = {lone_split(set(folders), _title(source, index)): splits[None]}
+        splits = {lone_split(set(folders), _split_by_own_name(source, index)): splits[None]}
     left_out = contents.left_out + Counter(other=len(division.unexplained))
     first = next(iter(splits.values()))
     reason = (
         "it holds media files, and no other data" if first.format == "folder" else "its files' content shows the format"
     )
-    return _named(
+    return _catalog_of(
         source,
         splits,
         division.inner,
@@ -140,7 +140,7 @@ def _from_contents(source: ExpandedSource, index: FileIndex, options: Mapping[st
     )
 
 
-def _title(source: ExpandedSource, index: FileIndex) -> str | None:
+def _split_by_own_name(source: ExpandedSource, index: FileIndex) -> str | None:
     """The name of the folder or the lone archive that holds all of a source, if it is that of a split."""
     archives = [listed.name for listed, archive in index.archives.items() if archive and not listed.tree.source]
     if len(archives) == 1 and sole_split(stem := posixpath.splitext(plain_name(archives[0]))[0]):
@@ -149,7 +149,7 @@ def _title(source: ExpandedSource, index: FileIndex) -> str | None:
     return name if plain_split(name) else None
 
 
-def _named(
+def _catalog_of(
     source: ExpandedSource, stored: Mapping[str | None, AnySplit], fixed: Collection[str | None] = (), **known: Any
 ) -> SourceCatalog:
     """The catalog of these splits, under their usual names. Those in `fixed` keep their own."""

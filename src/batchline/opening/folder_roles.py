@@ -10,7 +10,7 @@ from batchline.formats.detection import suffix_of
 from batchline.formats.file_index import ListedRun, paths_of
 from batchline.formats.split_names import name_pattern, split_words, telling_words, words
 from batchline.opening.sources import Advisor, ExpandedSource
-from batchline.opening.splitting import VERSION, MediaSplit, are_serial_numbers, common_length
+from batchline.opening.splitting import VERSION, MediaSplit, are_serial_numbers
 from batchline.opening.twins import COPY_MARK
 from batchline.storage.trees import common_folder
 
@@ -30,8 +30,15 @@ FolderPaths = Mapping[str, tuple[str, ...]]
 RunsByName = Mapping[str, list[ListedRun]]
 
 
-def doubt(split: MediaSplit, paths: FolderPaths, depth: int) -> Callable[[Advisor], Error] | None:
-    """What makes the error, if the folders at `depth` seem to be roles or whole datasets."""
+def are_classes(advisor: Advisor, split: MediaSplit, paths: FolderPaths, depth: int) -> bool:
+    """Whether the folders at `depth` can be classes. Roles and datasets raise, unless a glob or a list chose them."""
+    if (refusal := _refusal(split, paths, depth)) and advisor.source.is_whole:
+        raise refusal(advisor)
+    return refusal is None
+
+
+def _refusal(split: MediaSplit, paths: FolderPaths, depth: int) -> Callable[[Advisor], Error] | None:
+    """The error is made only when it is raised, since its advice takes trial opens."""
     inside = _by_folder(split.media, paths, depth)
     if len(inside) < 2:
         return None
@@ -78,7 +85,7 @@ def _are_roles(inside: RunsByName) -> bool:
     stems = [_stems(runs) for runs in inside.values()]
     if len(stems[0]) > 1 and len({frozenset(_ids(own)) for own in stems}) == 1:
         return True
-    return all(_holds(_stem(path), stems[0]) for own in ends[1:] for path in own)
+    return all(_is_named_alike(_stem(path), stems[0]) for own in ends[1:] for path in own)
 
 
 def _stem(path: str) -> str:
@@ -89,19 +96,15 @@ def _stems(runs: Sequence[ListedRun]) -> list[str]:
     return list(map(_stem, paths_of(runs).all()))
 
 
-def _holds(own: str, stems: list[str]) -> bool:
+def _is_named_alike(own: str, stems: list[str]) -> bool:
     """Whether a file is named after one of `stems`, or one of them after it, as 7_mask.png is after 7.jpg."""
     return any(stem == own or own.startswith(f"{stem}_") or stem.startswith(f"{own}_") for stem in stems)
 
 
-def _common_start(names: Sequence[str]) -> str:
-    return names[0][: common_length(names)]
-
-
 def _affixes(stems: Sequence[str]) -> tuple[str, str]:
     """The text before and after the part in which the names differ. Numbers are not cut."""
-    start = _common_start(stems).rstrip("0123456789")
-    end = _common_start([stem[len(start) :][::-1] for stem in stems])[::-1]
+    start = posixpath.commonprefix(stems).rstrip("0123456789")
+    end = posixpath.commonprefix([stem[len(start) :][::-1] for stem in stems])[::-1]
     return start, end.lstrip("0123456789")
 
 
@@ -169,7 +172,7 @@ def _are_class_numbers(inner: Sequence[set[str]]) -> bool:
 
 
 def _are_numbered_classes(names: Collection[str]) -> bool:
-    """Tell id01 and id02, or 0 and 1, from dataset1 and dataset2, or 128px and 256px."""
+    """True for id01 and id02, or 0 and 1. False for dataset1 and dataset2, or 128px and 256px."""
     numbers = [re.findall(r"\d+", name) for name in names]
     if len(set(map(name_pattern, names))) > 1 or not all(numbers):
         return False
@@ -221,7 +224,7 @@ def _joining_calls(
     stems = [_stems(runs) for runs in inside.values()]
     key = min((own[0] for own in stems), key=len)
     affixes = list(map(_affixes, stems))
-    shared = _common_start([start for start, _ in affixes])
+    shared = posixpath.commonprefix([start for start, _ in affixes])
     guesses = [
         [own[0].replace(key, "{id}", 1) if key in own[0] else "{id}" for own in stems],
         [f"{start.removeprefix(shared)}{{id}}{end}" for start, end in affixes],

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NoReturn, TypeVar
 
 from batchline.core.errors import Error
@@ -12,11 +13,11 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import registry
 from batchline.formats.detection import FormatDetector, explain, is_document, is_illustration
 from batchline.formats.file_index import FileIndex, ListedRun
+from batchline.formats.labels import shared_classes
 from batchline.formats.split_names import canonical, plain_split
 from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch, StoredSplit, glob_regex
 from batchline.layouts.finding import FoundLayout
 from batchline.layouts.table import MANIFEST_SUFFIXES
-from batchline.opening.class_folders import shared_classes
 from batchline.opening.classify import FEW_MEDIA, lone_wrapper
 from batchline.opening.fields import renumbered
 from batchline.opening.sources import ExpandedSource
@@ -43,7 +44,7 @@ def layout_splits(source: ExpandedSource, found: Sequence[FoundLayout]) -> dict[
         own = each.files.location().rpartition("/")[2]
         unnamed = names[each.files.root] or (own if plain_split(own) else None)
         for name, split in matches[each.files.root].splits.items():
-            splits[name or unnamed] = split if isinstance(split, BuiltSplit) else _detected(each.files, name, split)
+            splits[name or unnamed] = split if isinstance(split, BuiltSplit) else _data_split(each.files, name, split)
     built = {name: split for name, split in splits.items() if len(found) > 1 and isinstance(split, BuiltSplit)}
     return splits | {
         name: replace(split, build=partial(_numbered_together, split, built.values())) for name, split in built.items()
@@ -98,7 +99,7 @@ def _location(files: FileView) -> str:
     return f"{tree.source.outermost.name} (unpack it, and open {files.root})" if tree.source else files.location()
 
 
-def _detected(files: FileView, name: str | None, split: StoredSplit) -> DataSplit | BuiltSplit:
+def _data_split(files: FileView, name: str | None, split: StoredSplit) -> DataSplit | BuiltSplit:
     """A split with a missing or bad file raises when it is opened, and so spoils no other."""
     listed = [files.index.locate(files.root + path) for path in split.files]
     if not listed or None in listed:
@@ -142,24 +143,12 @@ def check_nothing_else(source: ExpandedSource, index: FileIndex, found: Sequence
 def unaccounted(index: FileIndex, found: Sequence[FoundLayout]) -> Iterator[str]:
     """The source's files that could be data, and that are in no split and unknown to the layout."""
     first = found[0].files
-    known = "|".join(
-        re.escape(each.files.root) + f"(?:{_known_regex(each.answer)})"
-        for each in found
-        if isinstance(each.answer, LayoutMatch)
-    )
-    own = {
-        each.files.root + path
-        for each in found
-        if isinstance(each.answer, LayoutMatch)
-        for split in each.answer.splits.values()
-        for path in (split.files if isinstance(split, StoredSplit) else split.paths)
-    }
-    own |= {
-        each.files.root + path
-        for each in found
-        if isinstance(each.answer, LayoutMatch)
-        for path in each.answer.listed()
-    }
+    matches = {each.files.root: each.answer for each in found if isinstance(each.answer, LayoutMatch)}
+    known = "|".join(f"{re.escape(root)}(?:{_known_regex(match)})" for root, match in matches.items())
+    own: set[str] = set()
+    for root, match in matches.items():
+        paths = (split.files if isinstance(split, StoredSplit) else split.paths for split in match.splits.values())
+        own.update(root + path for path in chain(*paths, match.listed()))
     folders, is_known = tuple(path for path in own if path.endswith("/")), re.compile(known).fullmatch
     targets = [""] if first.index is index else [target for target in first.targets if target[-1:] in ("", "/")]
     for target in targets:

@@ -208,7 +208,7 @@ def _is_version(found: DetectedFile, original: DetectedFile) -> bool:
 
 
 def _name_words(name: str) -> set[str]:
-    """Less the suffixes, the numbers and the hashes."""
+    """Leave out the suffixes, the numbers and the hashes."""
     parts = re.split(r"[\W_]+", posixpath.splitext(plain_name(name))[0].lower())
     return {_DIGITS.sub("", part) for part in parts if not re.fullmatch("[0-9a-f]{4,}|of", part)} - {""}
 

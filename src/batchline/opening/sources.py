@@ -60,7 +60,7 @@ class Advisor(NamedTuple):
     """Finds the calls that a message can show."""
 
     source: ExpandedSource
-    attempt: Callable[..., str | None]  # from a location and options to their call, if it gives rows of media
+    attempt: Callable[..., str | None]  # tries `bl.open(location, **options)`; gives the call's text if it works
 
     def first(self, candidates: Iterable[tuple[str, Mapping[str, Any]]]) -> str | None:
         """The first call that works."""

@@ -70,7 +70,7 @@ class Division(NamedTuple):
 
 
 def divide(source: ExpandedSource, contents: SourceContents, options: Mapping[str, Any]) -> Division:
-    """Only a list of files keeps the key None, for those of no split, beside others."""
+    """The key None stands for files of no split. Only in a list of files can it come beside named splits."""
     return (_data_splits if contents.data else _media_splits)(source, contents, options)
 
 
@@ -130,7 +130,7 @@ def folder_places(folders: Mapping[str, bool]) -> dict[str, FolderPlace]:
         splits = _qualified_splits(nested) or evident_splits(nested)
         branches = {own[shared:][:1] for own in paths.values()} if splits else set()
         holders = {own[shared:][:1] for own in paths.values() if splits and own[depth:][:1] == (min(splits),)}
-        # As cat/extra/ is, beside dog/.
+        # Beside dog/, cat/extra/ is a part of the class cat, and no split.
         is_within_a_class = has_media and depth > shared and len(splits) == 1 and holders < branches
         if splits and not is_within_a_class and _are_splits(splits, nested, has_media):
             homes = {own[:depth] for own in paths.values() if len(own) > depth and own[depth] in splits}
@@ -145,23 +145,22 @@ def folder_places(folders: Mapping[str, bool]) -> dict[str, FolderPlace]:
     return {folder: FolderPlace(None, (), own) for folder, own in paths.items()}
 
 
-def common_length(paths: Collection[Sequence[str]]) -> int:
+def common_length(paths: Collection[tuple[str, ...]]) -> int:
     """How many leading folders all the paths share."""
-    first, last = (min(paths), max(paths)) if paths else ((), ())  # type: ignore[type-var]
-    return next((n for n, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), min(len(first), len(last)))
+    return len(posixpath.commonprefix(list(paths)))
 
 
-def lone_split(folders: Collection[str], title: str | None) -> str | None:
-    """The split of a source that has no others: the innermost folder around all its files that is plainly one's."""
+def lone_split(folders: Collection[str], fallback: str | None) -> str | None:
+    """The name of a source's only split: the innermost folder around all its files that is named as a split is."""
     paths = [folder.split("/")[:-1] for folder in folders]
-    around = paths[0][: common_length(paths)] if paths else []
-    if around[-1:] == ["train"] and len(paths) == 1 and (title or any(map(plain_split, around[:-1]))):
+    around = list(posixpath.commonprefix(paths))
+    if around[-1:] == ["train"] and len(paths) == 1 and (fallback or any(map(plain_split, around[:-1]))):
         around.pop()  # in val/, this can only be the class of trains
-    return next((name for name in reversed(around) if plain_split(name)), title)
+    return next((name for name in reversed(around) if plain_split(name)), fallback)
 
 
 def _qualified_splits(nested: Mapping[str, bool]) -> dict[str, str]:
-    """Names that all hold a split's word, as test-clean and test-other do, unless they could be kinds of trains."""
+    """Folders such as test-clean and test-other are splits. Classes such as steam_train and toy_train are not."""
     splits = {name: split for name in nested if (split := sole_split(name))}
     meant = set(splits.values())
     is_beside_a_plain_one = len(meant) > 1 and any(map(plain_split, splits))  # Training/ and PublicTest/
@@ -303,7 +302,7 @@ def _shard_name(name: str) -> _ShardName:
 
 
 def are_serial_numbers(numbers: Sequence[str]) -> bool:
-    """Tell 1, 2, 3 and 0007, 0012 from 100, 360 and from 2016, 2017."""
+    """Whether they count things off, as 1, 2, 3 and 0007, 0012 do. Sizes (100, 360) and years (2016, 2017) do not."""
     values = sorted({int(number) for number in numbers if number})
     if len(values) < 2 or any(number[:1] == "0" for number in numbers):
         return True

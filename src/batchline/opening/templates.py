@@ -1,7 +1,6 @@
 """`files=` on a folder with no table: rows and fields from the paths themselves."""
 
 import re
-import string
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from batchline.formats.detection import (
     suffix_of,
 )
 from batchline.formats.file_index import ListedRun
+from batchline.formats.tables.links import checked_templates, template_parts
 from batchline.layouts.base import BuiltSplit, FileView
 from batchline.opening.sources import ExpandedSource
 from batchline.opening.splitting import folder_places, lone_split
@@ -47,25 +47,18 @@ Matches = dict[str, tuple[str, ...]]  # each path's groups
 
 def parse(files: object) -> list[PathTemplate]:
     """The templates of `files=`."""
-    if not isinstance(files, Mapping) or not files:
-        raise Error(f'files= maps fields to templates, as in {{"image": "train/{{id}}.jpg"}}, not {files!r:.80}.')
-    return [_parse(str(field), text) for field, text in files.items()]
+    return [_parse(str(field), text) for field, text in checked_templates(files or ()).items()]  # an empty one raises
 
 
 def _parse(field: str, text: str) -> PathTemplate:
-    try:
-        parts = list(string.Formatter().parse(text.replace("\\", "/").removeprefix("./")))
-    except (ValueError, AttributeError):
-        parts = []
-    if not any(name for _, name, _, _ in parts):
-        raise Error(f'A template in files= needs a name in braces, as "train/{{id}}.jpg" has, not {text!r:.80}.')
+    parts = template_parts(text.replace("\\", "/").removeprefix("./") if isinstance(text, str) else text)
     regex, placeholders = "((?:.*/)?)", dict[str, bool]()
-    for literal, name, spec, _ in parts:
+    for literal, name, spec in parts:
         regex += "[^/]*".join(map(re.escape, literal.split("*")))
         if name in placeholders:
             regex += rf"(?:\{list(placeholders).index(name) + 2})"
         elif name is not None:
-            placeholders[name] = bool(spec and spec.endswith("d"))
+            placeholders[name] = spec.endswith("d")
             regex += "([0-9]{1,18})" if placeholders[name] else "([^/]+)"
     # Suffixes are spelt in either case within one dataset.
     regex = re.sub(r"(\\\.[A-Za-z0-9]+)$", r"(?i:\1)", regex)

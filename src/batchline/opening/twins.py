@@ -27,7 +27,7 @@ COPY_MARK = re.compile(r"(?: ?\(\d+\)| copy(?: \d+)?| - Copy)(?=(?:\.[^/ ]+)?$)"
 
 
 def without_twins(files: list[ListedFile], detector: FormatDetector) -> list[ListedFile]:
-    """Less each compressed file beside its whole unpacked copy, and each second download."""
+    """Leave out each compressed file beside its whole unpacked copy, and each second download."""
     paths = {file.path for file in files}
     if len(paths) == len(files) and len(set(shapes(paths))) == 1:  # one series of shards
         return files

@@ -21,6 +21,7 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import description
 from batchline.formats.base import Source
 from batchline.formats.containers import offsets
+from batchline.formats.detection import METADATA_NAMES
 from batchline.formats.fill import dtype_holding, fills_by_stored_name, find_name
 from batchline.formats.payloads import HEAD_BYTES, SAMPLED_ROWS, decoded, kind_by_content, prevailing, sampled_heads
 from batchline.formats.split_names import SPLITS, canonical, in_order
@@ -49,7 +50,6 @@ from batchline.storage import cache
 from batchline.storage.files import File
 
 IN_MEMORY_BYTES = 1 << 28  # of one column of arrays; a column of single numbers is always kept
-METADATA_NAMES = ("metadata.csv", "metadata.jsonl")
 SPLIT = "split"
 MOST_SPLITS = 64  # a column with more values means something else
 _FILE_NAME = re.compile(r"(?:(.+)_)?file_name", re.IGNORECASE)

@@ -207,7 +207,7 @@ def template_parts(template: str) -> list[tuple[str, str | None, str]]:
     except (ValueError, TypeError):
         parts = []
     if not any(name for _, name, _ in parts):
-        raise Error(f'A template in files= must name a column in braces, as "train/{{id}}.jpg" does, not {template!r}.')
+        raise Error(f'A template in files= needs a name in braces, as "train/{{id}}.jpg" has, not {template!r:.80}.')
     return parts
 
 

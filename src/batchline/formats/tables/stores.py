@@ -105,6 +105,9 @@ class CategoryStore(LeafStore):
         """The rows' texts, with "" for a null or a blank."""
         self.prepare(rows)
         self.check_unchanged(rows)
+        if len(self.table.shards) == 1 and len(rows):
+            names, codes = self.loaded[0]
+            return names.take(codes[rows])
         texts = np.empty(len(rows), object)
         numbers, places = self.table.segments.locate(rows)
         for number, slots in Segments.groups(numbers):

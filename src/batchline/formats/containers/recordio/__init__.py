@@ -20,7 +20,6 @@ from batchline.formats.containers import offsets
 from batchline.formats.containers.recordio import framing
 from batchline.formats.containers.recordio.framing import HEADER, LENGTH_BITS, MAGIC, PART_HEADER_BYTES, framed
 from batchline.formats.containers.recordio.index import BAD_HEADER, PAYLOAD, load_index
-from batchline.formats.containers.row_counts import check_exported_rows
 from batchline.storage.blobs import RowParts
 from batchline.storage.cache import Arrays
 from batchline.storage.files import File
@@ -63,7 +62,7 @@ def open(source: Source, *, parse: bool = True, float_labels: bool = False) -> D
         return payloads.kind_of_rows(RecordIoPayloads(files, index), np.flatnonzero(index["sizes"]))
 
     index = load_index(source, parse, exported is not None, kind_of)
-    check_exported_rows(source, index["counts"].tolist())
+    description.check_rows(source, index["counts"].tolist())
     notes = offsets.unpack(index["notes"])
     kind: Kind = notes["kind"] if exported is None or exported.get(DATA, BYTES).kind == notes["kind"] else "bytes"
     blobs = RecordIoPayloads(files, index, MEDIA[kind].noun if kind in MEDIA else None)

@@ -22,7 +22,6 @@ from batchline.formats import description, payloads
 from batchline.formats.arrays.stored_arrays import HeaderParts
 from batchline.formats.base import Source
 from batchline.formats.containers import offsets
-from batchline.formats.containers.row_counts import check_exported_rows
 from batchline.formats.containers.tfrecord import columns, scanners
 from batchline.formats.containers.tfrecord.columns import (
     NO_NAMES,
@@ -84,7 +83,7 @@ def open(source: Source, *, parse: bool = True, lists: Sequence[str] = ()) -> Da
     """
     files = source.files
     index = offsets.load("tfrecord", files, FeatureScanner(parse).scan, lambda shards: _index(files, shards), parse)
-    check_exported_rows(source, index["counts"].tolist())
+    description.check_rows(source, index["counts"].tolist())
     notes, records = offsets.unpack(index["notes"]), _records(files, index)
     features = [TfFeature(*feature) for feature in notes["features"]]
     ids = RecordIds([file.path for file in files], index["counts"].tolist())
