@@ -55,7 +55,10 @@ class InferredColumn(DerivedColumn):
         field = self.field
         values = self.values(rows, keys) if len(rows) else []
         if isinstance(values, np.ndarray) and values.dtype == field.dtype and values.shape[1:] == field.shape:
-            return values.copy() if field.is_numeric else values.tolist()
+            if not field.is_numeric:
+                return list(values.tolist())
+            np.copyto(batch := buffers.empty(values.shape, field.dtype), values)
+            return batch
         if not field.is_numeric:
             return _as_strings(values, field)
         arrays = as_arrays(values, field)

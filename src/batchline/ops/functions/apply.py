@@ -150,15 +150,15 @@ class FunctionCaller:
             self.workers = WorkerPool(FunctionCaller(replace(op, processes=False))._work, op.name)
 
     def __call__(self, values: Any, rows: Rows, keys: Keys, steps: Sequence[RandomStep], *, is_trial: bool) -> Any:
-        """A list with the result for each value or, if the function is batched, what it returns."""
+        """The result for each value, or what a batched function returns. Workers give samples as one dict of rows."""
         op = self.op
         seeds = steps[0].seeds(rows, keys).tolist() if op.rng or (op.processes and steps) else [None] * len(rows)
         if self.workers is not None:
             with stage(self.stage):
                 results = self.workers(values, seeds, rows, is_trial)
-            if is_trial:
-                results = list(map(_as_if_called_here, [values] if op.batched else values, results))
-            return results[0] if op.batched else results
+            if not is_trial:
+                return results
+            return _as_if_called_here(values, results) if op.batched else [_as_if_called_here(values[0], results)]
         with _UNLOCKED if op.threads else user_code, stage(self.stage):
             if "torch" not in sys.modules or not (is_trial or steps):
                 return self._call_all(values, seeds, rows, is_trial)
@@ -183,21 +183,27 @@ class FunctionCaller:
             raise
         return results
 
-    def _work(self, values: Any, seeds: list[Any], rows: Rows, is_trial: bool) -> Iterator[Any]:
-        """The calls in a worker process. A trial gives each input with its result, to show what they share."""
-        from batchline.ops.functions.workers import as_plain, seeded
+    def _work(self, values: Any, seeds: list[Any], rows: Rows, is_trial: bool) -> Any:
+        """The calls in a worker process. A trial gives its sample with its result, to show what they share."""
+        from batchline.ops.functions.transport import as_plain
+        from batchline.ops.functions.workers import seeded
 
-        op = self.op
-        with _torch_guard().refusing_arrays() if is_trial and "torch" in sys.modules else _UNLOCKED:
-            for value, seed, row in zip([values] if op.batched else values, seeds, rows, strict=False):
-                given = dict(value) if is_trial and isinstance(value, dict) else value
+        def each_result() -> Iterator[Any]:
+            if self.op.batched:
+                yield seeded(seeds[0], self._call_once, values, seeds)
+                return
+            for value, seed, row in zip(values, seeds, rows.tolist(), strict=True):
                 try:
-                    result = as_plain(seeded(seed, self._call_once, value, seeds if op.batched else seed))
+                    yield seeded(seed, self._call_once, value, seed)
                 except Exception as error:
-                    if not op.batched:
-                        error.add_note(f"{op.name} raised this on row {row}.")
+                    error.add_note(f"{self.op.name} raised this on row {row}.")
                     raise
-                yield (given, result) if is_trial else result
+
+        if not is_trial:
+            return as_plain(next(each_result())) if self.op.batched else each_result()
+        given = dict(value) if isinstance(value := values if self.op.batched else values[0], dict) else None
+        with _torch_guard().refusing_arrays() if "torch" in sys.modules else _UNLOCKED:
+            return given, as_plain(next(each_result()))
 
     def _call_once(self, value: Any, seed: Any) -> Any:
         op = self.op
@@ -231,11 +237,11 @@ class FunctionCaller:
 
 def _as_if_called_here(value: Any, trial: tuple[Any, Any]) -> Any:
     """A worker's result, with this process's own objects for the fields of the sample that it passed on."""
-    copy, result = trial
+    given, result = trial
     if not (isinstance(value, dict) and isinstance(result, dict)):
         return result
-    own = {id(field): value[name] for name, field in copy.items()}
-    for name, field in copy.items():
+    own = {id(field): value[name] for name, field in given.items()}
+    for name, field in given.items():
         if isinstance(field, np.ndarray):  # it may have been changed in place
             value[name][...] = field
     return {name: own.get(id(field), field) for name, field in result.items()}
@@ -291,6 +297,8 @@ def for_function(values: Values, field: Field, *, batched: bool) -> NDArray[Any]
 
 def one_for_each_row(op: Apply, results: Any, count: int) -> Sequence[Any] | NDArray[Any]:
     """A function's results, once they are seen to be `count` rows."""
+    if isinstance(results, dict) and op.processes and not op.batched:
+        return list(collate.samples(results))
     if type(results) is list and len(results) == count:
         return results
     results = np.asarray(results) if hasattr(results, "__array__") else results

@@ -128,8 +128,11 @@ class SampleFunction(DerivedColumn):
         else:
             given = {name: list(values) for name, values in given.items()} if is_trial else given  # the same objects
             samples = self.call(list(collate.samples(given)), rows, keys, self.steps, is_trial=is_trial)
-            samples = list(map(self._checked, samples))
-            results = {name: [sample[name] for sample in samples] for name in self.result_names}
+            if isinstance(samples, dict):
+                results = dict(self._checked(samples))
+            else:
+                samples = list(map(self._checked, samples))
+                results = {name: [sample[name] for sample in samples] for name in self.result_names}
         for name, (source, rate) in () if is_trial else self.kept_rates.items():
             check_rate(op.name, rate, given[source], results[name])
         return given, results

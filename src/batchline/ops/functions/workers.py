@@ -1,8 +1,7 @@
-"""Worker processes for a user's function. Loky runs them, and arrays travel through files in memory, not pipes."""
+"""Worker processes for a user's function, which loky runs."""
 
 import functools
 import io
-import mmap
 import multiprocessing
 import os
 import pickle
@@ -10,10 +9,10 @@ import queue
 import random
 import signal
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -29,16 +28,15 @@ from batchline.core.inferred import user_code
 from batchline.core.locks import ForkSafeLock
 from batchline.core.machine import usable_cores
 from batchline.core.threads import stop_if_cancelled
+from batchline.ops.functions import transport
+from batchline.ops.functions.transport import Parcel
 
 FIRST_WORKERS = 4  # started side by side, since each may take seconds to import what the function needs
 POLL_SECONDS = 0.1
 ABANDONED_SECONDS = 2  # for a call whose result is no longer wanted, before its worker is killed
-INLINE_BYTES = 1 << 14  # smaller arrays stay inside their pickle
-ALIGNMENT = 64
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
-PickleSpans = list[list[slice]]  # for each value in a file: where its large arrays lie, and last its pickle
-BatchWork = Callable[..., Iterable[Any]]
+BatchWork = Callable[..., Any]
 
 _pickling = ForkSafeLock()
 _program_ending = threading.Event()
@@ -47,17 +45,19 @@ _program_ending = threading.Event()
 class WorkerPool:
     """Calls a copy of `work` in other processes. There are as many as there are threads that call at once.
 
-    Calling it gives a list of what `work` yields. `name` is for messages. The workers end when the pool is dropped.
+    A call gives what `work` returns or, for an iterator, its rows as `transport.write_rows` has them. `name` is for
+    messages. The workers end when the pool is dropped.
     """
 
     def __init__(self, work: BatchWork, name: str) -> None:
         self.work, self.name = work, name
         self._lock, self._owner = ForkSafeLock(), 0
 
-    def __call__(self, *arguments: Any) -> list[Any]:
+    def __call__(self, *arguments: Any) -> Any:
         if multiprocessing.current_process().daemon:  # a DataLoader's worker, which may have none of its own
             with user_code:
-                return [pickle.loads(pickle.dumps(value)) for value in self.work(*arguments)]
+                file = transport.memory_file()
+                return transport.read(file, _written(file, self.work(*arguments)))
         try:
             worker = self._take()
             return self._call(worker, arguments)
@@ -92,17 +92,17 @@ class WorkerPool:
             with self._lock:
                 self._waiting -= 1
 
-    def _call(self, worker: "_Worker", arguments: tuple[Any, ...]) -> list[Any]:
+    def _call(self, worker: "_Worker", arguments: tuple[Any, ...]) -> Any:
         with self._lock:
             self._busy += 1
         running = None
         try:
-            running = worker.executor.submit(_run, _write(worker.file, [arguments]))
+            running = worker.executor.submit(_run, transport.write_value(worker.file, arguments))
             while not wait([running], POLL_SECONDS).done:
                 stop_if_cancelled()
                 if _program_ending.is_set():
                     self._kill_if_running(worker, running)
-            return _read(worker.file, running.result())
+            return transport.read(worker.file, running.result())
         finally:
             with self._lock:
                 self._busy -= 1
@@ -130,10 +130,11 @@ class WorkerPool:
 class _Worker:
     """One process, and the file through which its arguments and results go in turn."""
 
-    def __init__(self, work_file: Connection, work_spans: PickleSpans) -> None:
-        self.file = _memory_file()
-        setup = os.getpid(), self.file, work_file, work_spans
+    def __init__(self, work_file: Connection, work: Parcel) -> None:
+        self.file = transport.memory_file()
+        setup = os.getpid(), self.file, work_file, work
         self.executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup, env=ONE_THREAD)
+        weakref.finalize(self, self.executor.shutdown, wait=False)  # left to itself, it complains at exit
 
 
 def seeded(seed: int | None, call: Callable[..., Any], *arguments: Any) -> Any:
@@ -146,57 +147,6 @@ def seeded(seed: int | None, call: Callable[..., Any], *arguments: Any) -> Any:
         torch.default_generator.manual_seed(seed)
     result = call(*arguments)
     return seeded(seed, call, *arguments) if not torch and "torch" in sys.modules else result
-
-
-def as_plain(value: Any) -> Any:
-    """A result with NumPy arrays in place of its tensors, which pickle slowly."""
-    if isinstance(value, np.ndarray | np.generic | int | float | str | bytes):
-        return value
-    if isinstance(value, dict):
-        return {name: as_plain(field) for name, field in value.items()}
-    if isinstance(value, list | tuple) and value and hasattr(value[0], "data_ptr"):
-        return list(map(as_plain, value))
-    return value.numpy(force=True) if hasattr(value, "data_ptr") else value
-
-
-def _memory_file() -> Connection:
-    """A file with no name, so that no kill leaves it behind. Loky can hand a Connection to a new process."""
-    if hasattr(os, "memfd_create"):
-        return Connection(os.memfd_create("batchline"))
-    with tempfile.TemporaryFile() as file:
-        return Connection(os.dup(file.fileno()))
-
-
-def _write(file: Connection, values: Iterable[Any], dumps: Callable[..., bytes] = pickle.dumps) -> PickleSpans:
-    """Each value is written as it comes, so a function may use its arrays again for the next."""
-    spans: PickleSpans = []
-    end = 0
-
-    def put(data: Any) -> None:
-        nonlocal end
-        start = -(-end // ALIGNMENT) * ALIGNMENT
-        out.write(bytes(start - end))
-        end = start + out.write(data)
-        spans[-1].append(slice(start, end))
-
-    with open(file.fileno(), "wb", closefd=False) as out:
-        out.seek(0)
-        for value in values:
-            spans.append([])
-            put(dumps(value, 5, buffer_callback=lambda data: data.raw().nbytes < INLINE_BYTES or put(data.raw())))
-    return spans
-
-
-def _read(file: Connection, spans: PickleSpans) -> list[Any]:
-    memory = buffers.empty((spans[-1][-1].stop if spans else 0,), np.uint8).data
-    with open(file.fileno(), "rb", closefd=False) as source:
-        source.seek(0)
-        source.readinto(memory)
-    return list(_unpickled(memory, spans))
-
-
-def _unpickled(memory: memoryview, spans: PickleSpans) -> Iterator[Any]:
-    return (pickle.loads(memory[own[-1]], buffers=[memory[span] for span in own[:-1]]) for own in spans)
 
 
 class _WorkPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -224,7 +174,7 @@ def _can_be_imported(module: str) -> bool:
     return module == "__main__" or any(finder.find_spec(module.partition(".")[0], None) for finder in sys.meta_path)
 
 
-def _stored(work: BatchWork, name: str) -> tuple[Connection, PickleSpans]:
+def _stored(work: BatchWork, name: str) -> tuple[Connection, Parcel]:
     def dumps(value: Any, protocol: int, buffer_callback: Any) -> bytes:
         pickler = _WorkPickler(out := io.BytesIO(), protocol, buffer_callback)
         with _pickling:
@@ -235,9 +185,9 @@ def _stored(work: BatchWork, name: str) -> tuple[Connection, PickleSpans]:
                     cloudpickle.unregister_pickle_by_value(module)
         return out.getvalue()
 
-    file = _memory_file()
+    file = transport.memory_file()
     try:
-        return file, _write(file, [work], dumps)
+        return file, transport.write_value(file, work, dumps)
     except Exception as error:  # each object raises its own
         raise Error(
             f"{name} cannot be copied to a worker process ({error}). Have it open its files, locks and connections "
@@ -263,8 +213,7 @@ def _start(parent: int, *setup: Any) -> None:
 
 @functools.cache
 def _work() -> BatchWork:
-    _, file, spans = _setup
-    work: BatchWork = next(_unpickled(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)), spans))
+    work: BatchWork = transport.read_shared(*_setup[1:])
     buffers.keep_temporaries()
     return work
 
@@ -273,14 +222,18 @@ def _warm_up() -> None:
     _work()
 
 
-def _run(spans: PickleSpans) -> PickleSpans:
+def _run(arguments: Parcel) -> Parcel:
     file = _setup[0]
     try:
-        return _write(file, _work()(*_read(file, spans)[0]))
+        return _written(file, _work()(*transport.read(file, arguments)))
     except BaseException as error:
         if _survives_pickling(error):
             raise
         raise Error(f"A worker process raised {error!r}. {' '.join(getattr(error, '__notes__', ()))}") from error
+
+
+def _written(file: Connection, result: Any) -> Parcel:
+    return (transport.write_rows if isinstance(result, Iterator) else transport.write_value)(file, result)
 
 
 def _survives_pickling(error: BaseException) -> bool:
