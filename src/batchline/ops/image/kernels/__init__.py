@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.hashing import GOLDEN, mix, to_unit
-from batchline.core.jit import array_type, helper, kernel
+from batchline.core.jit import Kernel, array_type, helper, kernel
 from batchline.ops.image.plan import AXIS
 
 _AXIS: Any = AXIS
@@ -43,14 +43,14 @@ def images_type(dtype: type, *, writable: bool = True) -> Any:
     return array_type(dtype, 4, writable=writable).copy(layout="A")
 
 
-def typed_kernel(define: Callable[..., Callable[..., Any]]) -> Callable[..., Callable[..., Any]]:
+def typed_kernel(define: Callable[..., Callable[..., Any]], **options: Any) -> Callable[..., Kernel[..., Any]]:
     """Mark a function that takes constants, such as NumPy scalar types, and returns a kernel's body for them."""
 
     @functools.cache
-    def specialised(*choices: object) -> Callable[..., Any]:
+    def specialised(*choices: object) -> Kernel[..., Any]:
         body = define(*choices)
         body.__name__ = "_".join([define.__name__, *(getattr(choice, "__name__", str(choice)) for choice in choices)])
-        return kernel()(body)
+        return kernel(**options)(body)
 
     return specialised
 

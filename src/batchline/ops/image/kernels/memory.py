@@ -35,8 +35,8 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
-def look_up(_: Any, address: Any, table: Any, lanes: Any) -> Any:
-    """Of the LOOKUP_LANES bytes at an address, replace those whose bit is set in `lanes` from a table of 256.
+def look_up(_: Any, address: Any, table: Any) -> Any:
+    """Replace the LOOKUP_LANES bytes at an address from a table of 256.
 
     Returns False, and does nothing, on a processor that has no instruction for it. Portable IR has none.
     """
@@ -51,9 +51,7 @@ def look_up(_: Any, address: Any, table: Any, lanes: Any) -> Any:
         old = builder.load(place, align=1)
         quarters = [builder.load(cgutils.gep(builder, table, quarter), align=1) for quarter in range(4)]
         dark, light = (builder.call(permute, [quarters[at], old, quarters[at + 1]]) for at in (0, 2))
-        new = builder.select(builder.icmp_signed("<", old, _BYTES(None)), light, dark)
-        chosen = builder.bitcast(args[2], ir.VectorType(ir.IntType(1), LOOKUP_LANES))
-        builder.store(builder.select(chosen, new, old), place, align=1)
+        builder.store(builder.select(builder.icmp_signed("<", old, _BYTES(None)), light, dark), place, align=1)
         return cgutils.true_bit
 
-    return types.boolean(types.int64, types.int64, types.uint64), build
+    return types.boolean(types.int64, types.int64), build
