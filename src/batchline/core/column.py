@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
@@ -267,7 +268,11 @@ def sampled_digest(column: Column) -> str:
             return None
 
     count = min(len(column), FINGERPRINT_ROWS)
-    return digest(len(column), *(value(k * len(column) // count) for k in range(count)))
+    rows = [k * len(column) // count for k in range(count)]
+    if not column.field.shape and column.field.is_numeric:  # single numbers cost no memory to read together
+        with suppress(RecordError):
+            return digest(len(column), *column[rows])
+    return digest(len(column), *map(value, rows))
 
 
 def pickle_as(column: Column, function: Callable[..., Column], *arguments: Any) -> None:

@@ -25,7 +25,7 @@ class LoaderDataset(PyDataset):  # type: ignore[misc]
         self, loader: Loader, next_epoch: Callable[[], Callable[[int], Any]], x: FieldNames, y: FieldNames | None
     ) -> None:
         super().__init__(workers=max(1, loader.threads))
-        if loader.last == "roll_over":
+        if loader.last == "roll_over" and not loader.steps:
             raise Error('Keras needs the same number of steps in every epoch. Use last="keep", "pad" or "discard".')
         for names in (x, y or []):
             for name in [names] if isinstance(names, str) else names:
@@ -47,7 +47,8 @@ class LoaderDataset(PyDataset):  # type: ignore[misc]
         if self.y is None:
             # Predictions must line up with rows, so only the padding at the epoch's end is cut off.
             left = len(self.loader.dataset) - index * self.loader.batch_size
-            return (_pick(batch, self.x, slice(left) if self.loader.shard == ALONE else slice(None)),)
+            is_lined_up = self.loader.shard == ALONE and not (self.loader.steps or self.loader.order)
+            return (_pick(batch, self.x, slice(left) if is_lined_up else slice(None)),)
         if MASK not in batch:
             return _pick(batch, self.x), _pick(batch, self.y)
         # Keras's metrics count rows of weight 0 too, so filler is cut out where that leaves a usable batch.

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from time import perf_counter
 from typing import Any
 
@@ -18,7 +19,7 @@ from batchline.core.rows import Keys, Rows
 from batchline.core.views import View, source_rows
 from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import bad_rows
-from batchline.loader.targets import target_for
+from batchline.loader.targets import Target, target_for
 from batchline.order.epoch import Lap, PlannedBatches
 
 MASK = "_mask"
@@ -33,7 +34,7 @@ class TaskResult:
     """The batches that one task made before any error, so that a failure shows at its own step."""
 
     batches: list[Any] = field(default_factory=list)
-    rows: list[Rows] = field(default_factory=list)  # of each batch
+    rows: Any = field(default_factory=list)  # of each batch: a list, or the lines of an array
     error: Exception | None = None
     skipped: dict[int, list[RecordError]] = field(default_factory=dict)  # by the batch's number here
     stages: dict[str, float] = field(default_factory=dict)  # the seconds spent in each
@@ -94,7 +95,7 @@ class BatchMaker:
     def tasks(self, block: PlannedBatches, size: Callable[[], int]) -> Iterator[Callable[[], TaskResult]]:
         """Divide a block into tasks, with as many steps each as `size` says at the time."""
         count, batch_size, start = len(block.rows), len(block.rows[0]), 0
-        prepared = self._prepared(block) if self._reads_together(block) else {}
+        prepared = self._prepared(block) if count > size() and self._reads_together(block) else {}
         while start < count:
             stop = start + size()
             # Prepared rows come from memory, so the last task is read the long way, which notices a changed file.
@@ -218,16 +219,20 @@ class BatchMaker:
             values = self.batch_ops(values, rows[0], keys[0], real[0])
         parts = [self._cut(name, values[name], real.shape) for name in self.names]
         result.size += sum(map(_bytes_in, values.values()))
-        result.rows += list(rows)
+        if len(rows) == 1:
+            result.rows.append(rows[0])
+        else:
+            result.rows = rows
         batches = zip(*parts, strict=True)
-        result.batches += batches if self.unpack else [dict(zip(self.names, batch)) for batch in batches]  # noqa: B905
+        result.batches += batches if self.unpack else map(dict, map(zip, repeat(self.names), batches))
 
     def _cut(self, name: str, values: Any, shape: tuple[int, int]) -> list[Any]:
         convert = self.target.convert
         if isinstance(values, list):
             values = [convert(name, row) for row in values] if name in self.listed else values
             return [values[start : start + shape[1]] for start in range(0, len(values), shape[1])]
-        return [convert(name, part) for part in values.reshape(shape + values.shape[1:])]
+        parts = values.reshape(shape + values.shape[1:])
+        return list(parts) if type(self.target) is Target else [convert(name, part) for part in parts]
 
 
 def _prepare(column: Column, rows: Rows, keys: Keys) -> PreparedRows | None:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal, NoReturn, Self, get_args
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from batchline.core.errors import Error, RecordError, unknown_name, whole_number
 from batchline.core.machine import usable_cores
+from batchline.core.rows import Rows
 from batchline.dataset.dataset import Dataset
 from batchline.loader.batches import BatchMaker, TaskResult
 from batchline.loader.lengths import LengthBuckets
@@ -106,7 +107,7 @@ class Loader:
         self.buckets, self.order = buckets, order
         self.steps = None if steps is None else whole_number("steps", steps, 1)
         self.skipped: list[RecordError] = []  # one for each bad row met so far, with its `row` and `field`
-        self.batch_rows = np.empty(0, np.int64)  # the row numbers of the latest batch
+        self._latest_rows: tuple[Any, int] = np.empty((1, 0), np.int64), 0  # of a task, and the batch's number in it
 
         if seed is not None and not isinstance(seed, int | np.integer):
             raise Error(f"seed must be a whole number, not {seed!r}.")
@@ -171,6 +172,12 @@ class Loader:
         return list(self._maker.names)
 
     @property
+    def batch_rows(self) -> Rows:
+        """The row numbers of the latest batch."""
+        rows, number = self._latest_rows
+        return np.asarray(rows[number])
+
+    @property
     def bucket_lengths(self) -> list[int] | None:
         """The lengths that batches are padded to, if there are buckets."""
         return None if self._bucketing is None else self._bucketing.bounds.tolist()
@@ -222,10 +229,7 @@ class Loader:
         self._bind_target(shard)
         if not epoch.count:
             raise Error(f"The epoch has no batch: {len(self.dataset):,} rows in batches of {self.batch_size:,}.")
-        result = self._make_now(epoch, 0)
-        if result.error is not None:
-            raise result.error
-        return result.batches[0]
+        return self._make_now(epoch, 0).batches[0]
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been delivered. They are the same on every rank.
@@ -281,10 +285,10 @@ class Loader:
         return LoaderDataset(self, self._indexed_epoch, x, y)
 
     def __iter__(self) -> Iterator[Any]:
-        before = self._position
-        epoch, position = self._take_epoch()
-        self._bind_target(self.shard)
-        total, delivered = epoch.count, 0
+        before, shard = self._position, self.shard
+        epoch, position = self._take_epoch(shard)
+        self._bind_target(shard)
+        total, delivered, ends, failed = epoch.count, 0, epoch.ends(), set[int | None]()
         if not total:
             self._position = self._start_of(position.epoch + 1, position)
 
@@ -292,19 +296,27 @@ class Loader:
         tasks = (task for block in epoch.blocks() for task in self._maker.tasks(block, size))
         self._open_loops += 1
         try:
-            is_sharded = self._wants_shard or self.shard != ALONE
+            is_sharded = self._wants_shard or shard != ALONE
             with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_sharded) as status:
-                batches = self._batches_of(self._maker.target.deliver(results, self.names), set())
-                for batch, end in zip(batches, epoch.ends(), strict=False):
-                    if delivered + 1 == total:
-                        status.end(self._order.count - position.rows if self._schedule.last == "pad" else 0)
-                    position.rows, position.step = end, position.step + 1
-                    self._batches += 1
-                    delivered += 1
-                    if not self._position.is_chosen:  # even if another loop has run in between
-                        self._position = position if delivered < total else self._start_of(position.epoch + 1, position)
-                        self._is_abandoned = delivered < total or delivered == 1
-                    yield batch
+                for result in self._maker.target.deliver(results, self.names):
+                    for number, batch in enumerate(result.batches):  # this loop is most of what a cheap step costs
+                        if number in result.skipped:
+                            self._note_skipped(result.skipped[number], failed)
+                        self._latest_rows, start = (result.rows, number), position.rows
+                        position.rows = next(ends)
+                        position.step += 1
+                        self._batches += 1
+                        delivered += 1
+                        if delivered == total:
+                            status.end(self._order.count - start if self._schedule.last == "pad" else 0)
+                            if not self._position.is_chosen:
+                                self._position = self._start_of(position.epoch + 1, position)
+                                self._is_abandoned = delivered == 1
+                        elif not self._position.is_chosen:  # even if another loop has run in between
+                            self._position, self._is_abandoned = position, True
+                        yield batch
+                    if result.error is not None:
+                        raise result.error
             self._is_abandoned = False
         finally:
             if self._seeds is not None:
@@ -316,11 +328,19 @@ class Loader:
 
     def _indexed_epoch(self) -> Callable[[int], Any]:
         """Use up the next epoch, and give a function that makes any batch of it on the caller's thread."""
-        _, position = self._take_epoch()
+        _, position = self._take_epoch(self.shard)
         epoch = self._schedule.epoch(self.seed, self._start_of(position.epoch, position), self.shard)
         self._position, self._is_abandoned = self._start_of(position.epoch + 1, position), False
         failed: set[int | None] = set()
-        return lambda number: next(self._batches_of([self._make_now(epoch, number)], failed))
+
+        def batch(number: int) -> Any:
+            result = self._make_now(epoch, number)
+            for errors in result.skipped.values():
+                self._note_skipped(errors, failed)
+            self._latest_rows = result.rows, 0
+            return result.batches[0]
+
+        return batch
 
     def _bind_target(self, shard: Shard) -> None:
         """Tell the target about the job, and raise if it needs batches of one shape that the ranks cannot give."""
@@ -349,10 +369,10 @@ class Loader:
             epoch = max(epoch, self._first_unused_epoch)
         return position if epoch == position.epoch else self._start_of(epoch, position)
 
-    def _take_epoch(self) -> tuple[Epoch, Position]:
+    def _take_epoch(self, shard: Shard) -> tuple[Epoch, Position]:
         """What is left of the next epoch, and the place in it."""
         follows_abandoned = self._is_abandoned or (self._seed is None and self._seeds and self._seeds.is_abandoned)
-        if follows_abandoned and self._order.is_random and self.shard.world_size > 1:
+        if follows_abandoned and self._order.is_random and shard.world_size > 1:
             raise Error(
                 "The last loop over this data stopped before its end. If that was on some ranks only, they would now "
                 "shuffle differently, and lose rows. To look at a batch, use loader.peek(). To start a new epoch "
@@ -360,30 +380,22 @@ class Loader:
             )
         if self._seeds is not None and not self._position.is_chosen and dataloader_workers():
             raise Error(IN_WORKER)
-        if self.shard.world_size > 1:
+        if shard.world_size > 1:
             refuse_second_sharding()
         if self._seeds is not None and self._seed is None:
             self._seed = self._seeds.take()
         start = self._next_position()
-        epoch = self._schedule.epoch(self.seed, start, self.shard)  # which must raise before it counts as taken
+        epoch = self._schedule.epoch(self.seed, start, shard)  # which must raise before it counts as taken
         self._transfers.check(epoch)
         self._position, self._is_abandoned = Position(start.epoch, start.rows, start.step, is_taken=True), True
         self._first_unused_epoch = max(start.epoch + 1, 0 if start.is_chosen else self._first_unused_epoch)
         return epoch, self._position
 
     def _make_now(self, epoch: Epoch, number: int) -> TaskResult:
-        return next(self._maker.target.deliver(iter([self._maker.make(epoch.step(number))]), self.names))
-
-    def _batches_of(self, results: Iterable[TaskResult], failed: set[int | None]) -> Iterator[Any]:
-        """Hand over each task's batches and then its error. `failed` gathers the rows skipped in this epoch."""
-        for result in results:
-            for number, batch in enumerate(result.batches):
-                if number in result.skipped:
-                    self._note_skipped(result.skipped[number], failed)
-                self.batch_rows = result.rows[number]
-                yield batch
-            if result.error is not None:
-                raise result.error
+        result = next(self._maker.target.deliver(iter([self._maker.make(epoch.step(number))]), self.names))
+        if result.error is not None:
+            raise result.error
+        return result
 
     def _note_skipped(self, errors: list[RecordError], failed: set[int | None]) -> None:
         known = {error.row for error in self.skipped}

@@ -15,6 +15,7 @@ from batchline.order.orders import Order, epoch_seed
 from batchline.order.steps import Shard, StepRange, nth_step
 
 BLOCK_ROWS = 1 << 14  # planned at once, to spread the cost of NumPy's calls
+FIRST_BLOCK_PART = 4  # the first block is smaller, since all threads wait for it
 
 
 class Lap(NamedTuple):
@@ -103,8 +104,10 @@ class SlicedEpoch:
     def blocks(self) -> Iterator[PlannedBatches]:
         for run in self.runs:
             most = max(1, BLOCK_ROWS * self.shard.world_size // run.size)
-            for step in range(0, run.steps, most):
-                yield self._planned(StepRange(run.start + step * run.size, run.size, min(most, run.steps - step)))
+            step, count = 0, most if run.steps <= most else max(1, most // FIRST_BLOCK_PART)
+            while step < run.steps:
+                yield self._planned(StepRange(run.start + step * run.size, run.size, min(count, run.steps - step)))
+                step, count = step + count, most
 
     def step(self, number: int) -> PlannedBatches:
         return self._planned(nth_step(self.runs, number))

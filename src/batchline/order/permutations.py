@@ -49,7 +49,7 @@ class Permutation:
 @functools.lru_cache(maxsize=8)
 def shuffled(count: int, seed: int) -> Callable[[Rows], Rows]:
     """A function from positions to the rows of a random permutation."""
-    return np.argsort(noise(count, seed), kind="stable").take if count <= SORTED_ROWS else Permutation(count, seed)
+    return np.argsort(noise(count, seed)).take if count <= SORTED_ROWS else Permutation(count, seed)
 
 
 def permuted(places: Rows, counts: Rows, seeds: Keys) -> Rows:
