@@ -11,7 +11,17 @@ DEFAULT_WORK = ROOT / ".bench"
 REQUIREMENTS = {
     # batchline is here too, for the jobs in which it feeds a torch model.
     "torch": [
-        *("torch", "torchvision", "torchaudio", "librosa", "threadpoolctl", "mlx-data", "idx2numpy", "scikit-image"),
+        *(
+            "torch",
+            "torchvision",
+            "torchaudio",
+            "librosa",
+            "lhotse",
+            "threadpoolctl",
+            "mlx-data",
+            "idx2numpy",
+            "scikit-image",
+        ),
         "datasets",
         "grain",
         "pycocotools",

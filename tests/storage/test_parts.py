@@ -49,6 +49,8 @@ def test_parts_and_streams_give_the_rows_own_bytes(tmp_path, monkeypatch, contai
     else:
         assert list(map(bytes, found.parts)) == [row[at:][:n] for row, at, n in zip(whole, offsets, sizes, strict=True)]
         assert found.row_sizes.tolist() == list(map(len, whole))
+    pairs = bl.Dataset({"x": blobs}).map(x=bl.Cast("int16"))["x"]
+    assert pairs.lengths(rows, fixed_keys(6)).tolist() == [len(row) // 2 for row in whole]
     stream = blobs.stream(int(rows[0]))
     assert stream.seek(-100_000, 2) == len(whole[0]) - 100_000
     assert stream.read(70_000) == whole[0][-100_000:-30_000]

@@ -70,6 +70,7 @@ def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column
     field = columns[0].field.replace(
         link=links.common_link(name, fields),
         filler=first.filler if len({field.filler for field in fields}) == 1 else None,
+        frame_rate=first.frame_rate if len({field.frame_rate for field in fields}) == 1 else None,
         value_range=first.value_range if len({field.value_range for field in fields}) == 1 else None,
     )
     return Concat(columns, field, draws_apart=draws_apart)

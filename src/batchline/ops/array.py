@@ -14,8 +14,9 @@ from batchline.core.errors import Error, whole_number
 from batchline.core.field import ANNOTATIONS, Field, Kind, Padding, Shape, array_field, image_field
 from batchline.core.hashing import RandomStep
 from batchline.core.inferred import InferredColumn
+from batchline.core.rows import Keys, Rows
 from batchline.core.views import Retyped, SwappedSources, sources
-from batchline.ops.base import Op
+from batchline.ops.base import Op, OpColumn
 from batchline.storage.blobs import Blobs
 
 FEW_LEVELS = 16  # a normalised picture spans less than this
@@ -68,7 +69,13 @@ class Cast(Op):
         filler = field.filler if dtype.kind in "fc" or field.filler == 0 else None
         kind: Kind = field.kind if field.kind in ("image", "video", *ANNOTATIONS) else "array"
         return Field(
-            kind, dtype, field.shape, channels_first=field.channels_first, filler=filler, value_range=value_range
+            kind,
+            dtype,
+            field.shape,
+            channels_first=field.channels_first,
+            filler=filler,
+            value_range=value_range,
+            frame_rate=field.frame_rate,
         )
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> NDArray[Any]:
@@ -99,11 +106,28 @@ def _fixed_bytes(column: Column) -> Any:
     return column.fixed_bytes() if isinstance(column, Blobs) else None
 
 
+class _RegroupedColumn(OpColumn):
+    """The results of an op that keeps each row's bytes, so that its length follows from that of the input."""
+
+    def lengths(self, rows: Rows, keys: Keys) -> Rows:
+        given, own = self.inputs[0].field, self.field
+        if not own.is_ragged or None in given.shape[1:]:
+            return super().lengths(rows, keys)
+        given_bytes, own_bytes = (
+            math.prod(filter(None, field.shape[1:])) * field.dtype.itemsize if field.is_numeric else 1
+            for field in (given, own)
+        )
+        return self.inputs[0].lengths(rows, keys) * given_bytes // own_bytes
+
+
 @dataclass(frozen=True)
 class _ReadBytes(Op):
     """Read byte strings, or rows of uint8, as numbers of the dtype `stored`."""
 
     stored: np.dtype[Any]
+
+    def attach(self, column: Column, step: RandomStep) -> Column:
+        return _RegroupedColumn(column, self, step)
 
     def output(self, field: Field) -> Field:
         size = field.shape[0] if field.shape else None
@@ -144,6 +168,9 @@ class Reshape(Op):
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> NDArray[Any]:
         return batch.reshape(len(batch), *self._resolved(math.prod(batch.shape[1:])))
+
+    def attach(self, column: Column, step: RandomStep) -> Column:
+        return _RegroupedColumn(column, self, step)
 
     def _resolved(self, count: int) -> tuple[int, ...]:
         known = abs(math.prod(self.shape))

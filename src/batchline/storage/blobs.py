@@ -75,6 +75,10 @@ class Blobs(Column):
         """The same rows as a column of uint8 arrays, if all have one size."""
         return None
 
+    def lengths(self, rows: Rows, keys: Keys) -> Rows:
+        found = self.fetch_parts(rows, np.zeros_like(rows), np.ones_like(rows))
+        return found.row_sizes if found else super().lengths(rows, keys)
+
     def read(self, rows: Rows, keys: Keys) -> list[bytes]:
         return [bytes(blob) for blob in self.fetch(rows)]
 

@@ -38,7 +38,7 @@ def test_spans_are_those_that_soundfile_reads(recordings):
 
 
 def test_lengths_need_no_decoding(recordings, monkeypatch):
-    monkeypatch.setattr(column, "decode", None)
+    monkeypatch.setattr(column.EncodedAudio, "excerpts", None)
     ds = spans_of(recordings).map(audio=bl.Resample(16000))
     assert ds["audio"].lengths(np.arange(4), fixed_keys(4)).tolist() == [4000, 16000, 12000, 8000]
 

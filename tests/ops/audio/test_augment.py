@@ -6,6 +6,7 @@ import soundfile
 from scipy import stats
 
 import batchline as bl
+from batchline.codecs.audio import EncodedAudio
 from batchline.core.column import fingerprints
 from tests.randomness import UNLIKELY, assert_draws_are_independent, assert_independent, assert_uniform
 
@@ -50,16 +51,21 @@ def test_speeds_are_drawn_evenly():
     [
         [bl.Speed()],
         [bl.RandomClip(0.1), bl.Speed()],
+        [bl.Normalize(0.1, 2), bl.Reshape(-1, 2), bl.Cast("float16"), bl.Pad()],
+        [bl.RandomApply([bl.Speed([0.9]), bl.AddNoise(bl.Dataset({"audio": hiss(2, 99)}))]), bl.Fbank()],
+        [bl.RandomChoice([bl.Speed([0.8]), bl.RandomClip(0.05)]), bl.Resample(8000), bl.RandomClip(0.1, pad=False)],
+        [bl.Apply(lambda clip: clip / 2, keeps_lengths=True), bl.MelSpectrogram(), bl.RandomApply([bl.SpecAugment()])],
         [bl.Speed(), bl.RandomClip(0.1, pad=False), bl.Resample(8000), bl.Speed([0.5, 2])],
         [bl.Speed(), bl.AddNoise(bl.Dataset({"audio": hiss(2, 99)})), bl.Fbank(), bl.SpecAugment(), bl.Cast("float16")],
     ],
 )
 def test_lengths_follow_the_keys_without_running(tmp_path, monkeypatch, ops):
     for row in range(12):
-        soundfile.write(tmp_path / f"{row}.flac", hiss(300 * row + 1), 16000)
+        soundfile.write(tmp_path / f"{row}.flac", hiss(300 * row + 2), 16000)
     column, rows, keys = bl.open(tmp_path).map(audio=ops)["audio"], np.arange(12), np.arange(12, dtype=np.uint64)
     wanted = [len(value) for value in column.read(rows, keys)]
-    monkeypatch.setattr(soundfile.SoundFile, "read", None)
+    for name in "read", "clips", "excerpts":
+        monkeypatch.setattr(EncodedAudio, name, None)
     assert column.lengths(rows, keys).tolist() == wanted
 
 
@@ -153,3 +159,12 @@ def test_masks_take_the_mean_and_spare_the_padding(features):
 def test_mistakes_are_named(ops, message):
     with pytest.raises(bl.Error, match=message):
         at_rate(hiss(2, 800)).map(audio=ops())
+
+
+def test_a_budget_counts_seconds_after_speed_and_fbank():
+    ds = at_rate([hiss(8000 + 400 * row) for row in range(40)]).map(audio=[bl.Speed(), bl.Fbank(), bl.Cast("float16")])
+    loader = bl.Loader(ds.with_index(), 64, shuffle=True, buckets=bl.Buckets("audio", max_seconds=5))
+    for _ in range(3):
+        batches = list(loader)
+        assert 250 < max(np.prod(batch["audio"].shape[:2]) for batch in batches) <= 500
+        assert {row for batch in batches for row in batch["index"].tolist()} == set(range(40))

@@ -18,6 +18,7 @@ from batchline.core.field import BYTES, Field
 from batchline.core.jit import Ints, OutFloats, c_function, kernel
 from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows, fixed_keys
+from batchline.core.vectors import load_i16
 from batchline.core.views import SourceRows, read_sources, source_rows, sources
 
 FLOAT32 = np.dtype(np.float32)
@@ -151,18 +152,15 @@ def convert_and_pad(addresses: Ints, counts: Ints, widths: Ints, bounds: Ints, f
 
     Samples that are 2 bytes wide are integers, and those of 4 are floats.
     """
-    block = np.empty(2048, np.int16)
     for i in range(len(addresses)):
         row = out[bounds[i] : bounds[i + 1]]
         samples, rest = row[: counts[i]], row[counts[i] :]
         if widths[i] == 4:
             _memcpy(samples.ctypes.data, np.uintp(addresses[i]), np.uintp(4 * len(samples)))
         else:
-            for start in range(0, len(samples), len(block)):
-                part = samples[start : start + len(block)]
-                _memcpy(block.ctypes.data, np.uintp(addresses[i] + 2 * start), np.uintp(2 * len(part)))
-                for k in range(len(part)):
-                    part[k] = block[k] * np.float32(2**-15)
+            address = addresses[i]
+            for k in range(len(samples)):
+                samples[k] = np.int16(load_i16(address + 2 * k)) * np.float32(2**-15)
         for k in range(len(rest)):
             rest[k] = filler
 

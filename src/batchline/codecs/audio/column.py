@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -43,6 +43,7 @@ from batchline.core.progress import progress
 from batchline.core.ragged import RaggedBytes, Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
+from batchline.core.threads import in_parallel
 from batchline.storage.blobs import Blobs, Buffer, RowParts
 
 Excerpts = dict[int, tuple[NDArray[Any], int]]  # samples and their rate, by place in the batch
@@ -75,8 +76,14 @@ class EncodedAudio(Encoded, ClipColumn):
         files = np.fromiter(slots_of, np.int64)
         heads = self.blobs.fetch_parts(files, 0 * files, np.full(len(files), HEAD_BYTES))
         ready = self._plain_excerpts(slots_of, heads, choose) if heads else {}
-        is_left = np.array([slots[0] not in ready for slots in slots_of.values()], bool)
-        streams = self._streams(files[is_left], heads.row_sizes[is_left] if heads else None)
+        if heads and self._is_remote:
+            large = files[heads.row_sizes > SMALL_FILE_BYTES].tolist()
+            ready |= self._remote_excerpts(
+                rows, [slot for row in large for slot in slots_of[row] if slot not in ready], choose
+            )
+        left = dict.fromkeys(row for slot, row in enumerate(rows.tolist()) if slot not in ready)  # in order of need
+        sizes = dict(zip(slots_of, heads.row_sizes.tolist(), strict=True)) if heads else {}
+        streams = self._streams(np.fromiter(left, np.int64), np.array([sizes[row] for row in left]) if heads else None)
         for slot, row in enumerate(rows.tolist()):
             if slot not in ready:
                 with _Decoding(self.blobs, row):
@@ -94,6 +101,10 @@ class EncodedAudio(Encoded, ClipColumn):
 
     def lengths(self, rows: Rows, keys: Keys) -> Rows:
         return self._headers(rows)["frames"].copy()
+
+    @cached_property
+    def _is_remote(self) -> bool:
+        return "://" in self.blobs.where(0)
 
     def _fetch(self, rows: Rows) -> Sequence[Buffer]:
         with stage("read"):
@@ -122,9 +133,24 @@ class EncodedAudio(Encoded, ClipColumn):
         fetched = sizes.sum() <= HELD_BYTES and self.blobs.fetch_parts(rows, starts + firsts * frame_bytes, sizes)
         excerpts: Excerpts = {}
         for (slot, row, own), part, size in zip(found, fetched.parts, sizes.tolist(), strict=True) if fetched else ():
-            with _Decoding(self.blobs, row):
+            try:
                 excerpts[slot] = own.samples_in(part, size), own.rate
+            except DamagedError as error:
+                raise _bad_record(self.blobs.where(row), error) from None
         return excerpts
+
+    def _remote_excerpts(self, rows: Rows, slots: list[int], choose: ChooseExcerpts) -> Excerpts:
+        """Each seek takes several requests, so they all go at once. What fails here is met again afterwards."""
+
+        def excerpt(slot: int) -> tuple[NDArray[Any], int] | None:
+            with suppress(SeekError, DamagedError, RecordError):
+                if own := self._recording(row := int(rows[slot]), file := self.blobs.stream(row)):
+                    (first,), (last,) = choose(*np.array([[slot], [own.frames], [own.rate]]))
+                    if (last - first) * own.channels * len(slots) <= HELD_BYTES:
+                        return own.read(file, int(first), int(last)), own.rate
+            return None
+
+        return {slot: found for slot, found in zip(slots, in_parallel(excerpt, slots), strict=True) if found}
 
     def _streams(self, rows: Rows, sizes: Rows | None) -> Iterator[BinaryIO]:
         """Each row as a file. Small ones are fetched together, as are those that can only be read whole."""
@@ -227,12 +253,14 @@ class _Decoding(stage):
 
     def __exit__(self, *outcome: object) -> None:
         super().__exit__()
-        if isinstance(error := outcome[1], UnreadFormatError):
-            raise RecordError(f"{self.blobs.where(self.row)} {error}") from None
-        if isinstance(error, DamagedError):
-            raise RecordError(
-                f"{self.blobs.where(self.row)} cannot be decoded as audio: {error}. Replace or remove it."
-            ) from None
+        if isinstance(error := outcome[1], DamagedError):
+            raise _bad_record(self.blobs.where(self.row), error) from None
+
+
+def _bad_record(where: str, error: DamagedError) -> RecordError:
+    if isinstance(error, UnreadFormatError):
+        return RecordError(f"{where} {error}")
+    return RecordError(f"{where} cannot be decoded as audio: {error}. Replace or remove it.")
 
 
 def _only(values: set[int]) -> int | None:

@@ -58,6 +58,10 @@ class AudioOp(Op):
         """
         return 0 * frames, frames, 0 * frames
 
+    def leaves(self, clip: Clip) -> bool:
+        """Whether the clip is its own result, so that it can be passed on."""
+        return False
+
     def duration(self, seconds: float | None) -> float | None:
         """How long every result is, if all are alike whatever their rates. `seconds` is the same for the input."""
         return seconds
@@ -151,26 +155,30 @@ class WaveformColumn(ClipColumn, AudioOpColumn):
             return
         fixed = self.field.shape[0]
         for clip, seed in zip(read_clips(self.inputs[0], rows, keys), self._seeds(rows, keys)[:, None], strict=True):
-            samples = self._result(clip, seed)
+            samples = clip.stored if self.op.leaves(clip) else self._result(clip, seed)
             yield Clip(fitted(samples, fixed) if fixed else samples, self.new_rate or clip.rate, clip.where)
 
     def excerpts(self, rows: Rows, keys: Keys, choose: ChooseExcerpts) -> Iterator[Clip]:
         op, fixed, seeds = self.op, self.field.shape[0], self._seeds(rows, keys)
-        skips, counts = np.zeros((2, len(rows)), np.int64)
+        cuts: dict[int, list[int]] = {}  # by slot: where the excerpt begins in the op's result, and its length
 
         def choose_inputs(slots: Rows, frames: Rows, rates: Rows) -> tuple[Rows, Rows]:
             lengths = np.full(len(slots), fixed) if fixed else op.lengths(frames, rates, seeds[slots])
             firsts, lasts = choose(slots, lengths, np.full(len(slots), self.new_rate) if self.new_rate else rates)
             starts, ends, origins = op.needed(firsts, lasts, frames, rates, seeds[slots])
-            skips[slots], counts[slots] = firsts - origins, lasts - firsts
+            cuts.update(zip(slots.tolist(), np.array([firsts - origins, lasts - firsts]).T.tolist(), strict=True))
             return np.minimum(starts, frames), np.minimum(ends, frames)
 
         for slot, clip in enumerate(read_clips(self.inputs[0], rows, keys, choose_inputs)):
-            samples = clip.stored if op.only_cuts else self._result(clip, seeds[slot : slot + 1])
-            if counts[slot] > MOST_SAMPLES:
+            (skip, count), samples = cuts[slot], clip.stored
+            if count > MOST_SAMPLES:
                 raise RecordError(f"{clip.where()} claims a rate of {clip.rate} Hz. Replace or remove it.")
-            samples = samples if op.only_cuts else excerpt_of(samples, skips[slot], skips[slot] + counts[slot])
-            yield Clip(fitted(samples, int(counts[slot])), self.new_rate or clip.rate, clip.where)
+            if not (op.only_cuts or op.leaves(clip)):
+                samples = excerpt_of(self._result(clip, seeds[slot : slot + 1]), skip, skip + count)
+            elif len(samples) == count:
+                yield clip
+                continue
+            yield Clip(fitted(samples, count), self.new_rate or clip.rate, clip.where)
 
     def _result(self, clip: Clip, seed: Keys) -> Any:
         try:

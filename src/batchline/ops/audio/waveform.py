@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     FLOAT32,
+    Clip,
     as_floats,
     audio_field,
     channel_count,
@@ -69,12 +70,17 @@ class Resample(AudioOp):
         return nearest * (rates * LARGEST_RATIO >= rate)
 
     def needed(self, firsts: Rows, lasts: Rows, frames: Rows, rates: Rows, seeds: Any) -> tuple[Rows, Rows, Rows]:
+        if (rates == self.rate).all():
+            return firsts, lasts, firsts
         rates = np.where(rates, rates, self.source_rate or self.rate)
         up, down = self.rate // np.gcd(rates, self.rate), rates // np.gcd(rates, self.rate)
         part = with_margins(firsts, lasts, up, down, SOXR_MARGIN * -(-up // down) * (up != down))
         is_cut = (up == down) | (frames > LONG_SECONDS * rates) & (np.maximum(up, down) <= LONGEST_PERIOD)
         starts, ends, origins = np.where(is_cut, part, super().needed(firsts, lasts, frames, rates, seeds))
         return starts, ends, origins
+
+    def leaves(self, clip: Clip) -> bool:
+        return clip.rate == self.rate
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> Any:
         return [self._resampled(clip, field.rate or int(self.source_rate or 0)) for clip in batch]
@@ -109,6 +115,9 @@ class Mono(AudioOp):
 
     def needed(self, firsts: Rows, lasts: Rows, frames: Rows, rates: Rows, seeds: Any) -> tuple[Rows, Rows, Rows]:
         return firsts, lasts, firsts
+
+    def leaves(self, clip: Clip) -> bool:
+        return clip.stored.ndim == 1
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> Any:
         if batch.ndim == 2:
