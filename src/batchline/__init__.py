@@ -16,6 +16,7 @@ _HOMES = {
     "exporting.api": "export",
     "formats.registry": "register_format",
     "integrations.names": "check_inputs",
+    "integrations.torch_datasets": "from_torch",
     "loader.loader": "Loader",
     "opening.api": "open splits",
     "ops.array": "Cast OneHot Pad Reshape",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from batchline.exporting.api import export as export
     from batchline.formats.registry import register_format as register_format
     from batchline.integrations.names import check_inputs as check_inputs
+    from batchline.integrations.torch_datasets import from_torch as from_torch
     from batchline.loader.loader import Loader as Loader
     from batchline.opening.api import open as open
     from batchline.opening.api import splits as splits

@@ -22,13 +22,14 @@ from batchline.core.views import Take
 from batchline.dataset import draws, links
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.filtering import filtered
-from batchline.dataset.mapping import mapped
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
+from batchline.dataset.translated import map_fields, notes_of
 from batchline.ops.base import Op
-from batchline.ops.functions.apply import Transform, as_op, as_ops
+from batchline.ops.functions.apply import Transform, as_op
 from batchline.ops.functions.samples import map_samples
+from batchline.ops.translation import as_ops, is_translated
 
 T = TypeVar("T")
 Sample = dict[str, Any]
@@ -235,19 +236,23 @@ class Dataset:
         Args:
             function: A function from a sample to a sample, or a dict from a tuple of field names to their ops.
                 The fields of one tuple get the same random draws.
-            ops: For each field, an op, a function, or a list of them.
+            ops: For each field, an op, a function, a torchvision or timm transform, or a list of them.
 
         >>> ds = bl.Dataset({"noisy": np.zeros((5, 9, 9), np.uint8), "clean": np.zeros((5, 9, 9), np.uint8)})
         >>> ds.map({("noisy", "clean"): bl.RandomCrop(4)}).map(noisy=bl.Normalize())
         Dataset(5 rows; noisy: image float32 (4, 4); clean: image uint8 (4, 4))
         """
+        if is_translated(function):
+            if not (images := tuple(name for name, field in self.fields.items() if field.kind in ("image", "video"))):
+                raise Error(f"No field is an image, so name the transform's: ds.map({next(iter(self.columns))}=...).")
+            return self.map({images: function}).map(**ops)  # type: ignore[dict-item]
         if function is not None and not isinstance(function, Mapping):
             return self._with(links.relinked(self.columns, map_samples(self.columns, as_op(function)))).map(**ops)
         groups = self._op_groups([*(function or {}).items(), *ops.items()])
         added = self._added_fields(groups)
         if later := {names: groups.pop(names) for names in list(groups) if not added.isdisjoint(names)}:
             return self.map(groups).map(later)
-        return self._with(mapped(self.columns, groups))
+        return self._with(map_fields(self.columns, groups))
 
     def annotate(
         self,
@@ -419,7 +424,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         fields = "; ".join(f"{printable(name)}: {field}" for name, field in self.fields.items())
-        return f"Dataset({self._count:,} rows; {fields})"
+        notes = {name: ", ".join(notes_of(column)) for name, column in self.columns.items()}
+        lines = [printable(f"  {name}: {text}") for name, text in notes.items() if text]
+        return "\n".join([f"Dataset({self._count:,} rows; {fields})", *lines])
 
     def _repr_html_(self) -> str:
         from batchline.report.sheet import dataset_html

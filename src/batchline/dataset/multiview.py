@@ -12,9 +12,10 @@ from batchline.core.ragged import Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.views import SourceRows, View
 from batchline.dataset.mapping import refuse_stranded
+from batchline.dataset.translated import keep_notes
 from batchline.ops.base import attach_ops
-from batchline.ops.functions.apply import as_ops
 from batchline.ops.sharing import AfterSharedRead, SharedRows
+from batchline.ops.translation import as_ops
 
 
 def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, Any]) -> dict[str, Column]:
@@ -34,6 +35,7 @@ def view_columns(columns: Mapping[str, Column], name: str, views: Mapping[str, A
         refuse_stranded(columns, name, ops)
         results = attach_ops({view: _EachRowRepeated(source, count) if is_counted else source}, ops)[view]
         made[view] = _StackedViews(shared, results, count) if is_counted else AfterSharedRead(shared, results)
+        keep_notes(columns[name], made[view], ops)
     return {new: made.get(new, column) for old, column in columns.items() for new in (made if old == name else [old])}
 
 

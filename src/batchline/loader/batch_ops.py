@@ -19,9 +19,10 @@ from batchline.dataset.dataset import Dataset
 from batchline.ops.array import OneHot
 from batchline.ops.base import Op
 from batchline.ops.choice import ChoiceOp
-from batchline.ops.functions.apply import Apply, as_ops
+from batchline.ops.functions.apply import Apply
 from batchline.ops.mixing import MixingOp
 from batchline.ops.seeds import inner_seeds
+from batchline.ops.translation import as_ops
 
 _STEP = RandomStep("batch_ops")
 

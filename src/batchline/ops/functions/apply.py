@@ -75,7 +75,7 @@ class Apply(Op):
         if not self.pil and _is_torchvision(self.fn) and not _takes_arrays(self.fn):
             raise Error(
                 f"torchvision's {self.name} does not take NumPy arrays, and may return them untouched. "
-                "Write ds.map(image=bl.Apply(transform, pil=True)), or use batchline's own op."
+                "Give it to ds.map(image=transform) as it is, or write bl.Apply(transform, pil=True)."
             )
         if (self.pil and self.batched) or (self.rng and self.pure):
             raise Error("bl.Apply cannot be both pil and batched, or both rng and pure.")
@@ -118,11 +118,6 @@ class Apply(Op):
 def as_op(transform: Transform) -> Op:
     """The op for anything that `map` takes."""
     return transform if isinstance(transform, Op) else Apply(transform)
-
-
-def as_ops(transforms: Transform | Sequence[Transform]) -> list[Op]:
-    """The ops for one transform, or a list of them."""
-    return list(map(as_op, transforms if isinstance(transforms, Sequence) else [transforms]))
 
 
 def _is_torchvision(fn: Any) -> bool:

@@ -20,7 +20,7 @@ _IMMUTABLE = (int, float, str, bytes, np.generic)
 ByteWriter = Callable[[Any], slice]  # appends a buffer to the file, and says where it lies
 
 
-class StoredPickle(NamedTuple):
+class SentPickle(NamedTuple):
     """A value whose large arrays lie apart from its pickle."""
 
     pickle: slice
@@ -30,7 +30,7 @@ class StoredPickle(NamedTuple):
         return pickle.loads(memory[self.pickle], buffers=[memory[span] for span in self.arrays])
 
 
-class StoredRows(NamedTuple):
+class SentRows(NamedTuple):
     """Arrays of one dtype and shape that lie evenly spaced, and so can be read as one."""
 
     dtype: np.dtype[Any]
@@ -43,7 +43,7 @@ class StoredRows(NamedTuple):
         return np.ndarray(shape, self.dtype, memory, self.starts[0], strides)
 
 
-class StoredArray(NamedTuple):
+class SentArray(NamedTuple):
     """One array."""
 
     dtype: np.dtype[Any]
@@ -132,7 +132,7 @@ def _writing(file: Connection) -> Iterator[ByteWriter]:
         yield write
 
 
-def _pickled(write: ByteWriter, value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> StoredPickle:
+def _pickled(write: ByteWriter, value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> SentPickle:
     arrays: list[slice] = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -140,7 +140,7 @@ def _pickled(write: ByteWriter, value: Any, dumps: Callable[..., bytes] = pickle
             arrays.append(write(data))
         return data.nbytes < INLINE_BYTES
 
-    return StoredPickle(write(dumps(value, 5, buffer_callback=stays_inside)), arrays)
+    return SentPickle(write(dumps(value, 5, buffer_callback=stays_inside)), arrays)
 
 
 def _stored(write: ByteWriter, value: Any) -> Any:
@@ -152,21 +152,21 @@ def _stored(write: ByteWriter, value: Any) -> Any:
         value = np.asarray(value)
     if type(value) is not np.ndarray or value.dtype.kind not in "biufc" or not value.size:
         return _pickled(write, as_plain(value))
-    return StoredArray(value.dtype, value.shape, write(np.ascontiguousarray(value)).start)
+    return SentArray(value.dtype, value.shape, write(np.ascontiguousarray(value)).start)
 
 
 def _joined(values: list[Any]) -> Any:
     first = values[0]
-    if len(values) > 1 and all(type(value) is StoredArray and value[:2] == first[:2] for value in values):
+    if len(values) > 1 and all(type(value) is SentArray and value[:2] == first[:2] for value in values):
         starts = range(first.start, values[-1].start + 1, values[1].start - first.start)
         if list(starts) == [value.start for value in values]:
-            return StoredRows(first.dtype, first.shape, starts)
+            return SentRows(first.dtype, first.shape, starts)
     is_numbers = type(first) is int and all(type(value) is int and abs(value) < 1 << 63 for value in values)
     return np.array(values, np.int64) if is_numbers else values
 
 
 def _loaded(value: Any, memory: memoryview) -> Any:
-    if isinstance(value, StoredPickle | StoredRows | StoredArray):
+    if isinstance(value, SentPickle | SentRows | SentArray):
         return value.load(memory)
     if isinstance(value, dict):
         return {name: _loaded(field, memory) for name, field in value.items()}
