@@ -53,6 +53,10 @@ class AfterSharedRead(DerivedColumn):
                 shared.borrow(rows, keys)
             return self.read_results(rows, keys)
 
+    def lengths(self, rows: Rows, keys: Keys) -> NDArray[np.int64]:
+        is_own = self.field != self.inputs[1].field
+        return super().lengths(rows, keys) if is_own else self.inputs[1].lengths(rows, keys)
+
     def read_results(self, rows: Rows, keys: Keys) -> Values:
         """The values, once the shared ones are there."""
         return self.inputs[1].read(rows, keys)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import batchline as bl
 from batchline.codecs.audio import audio_spans, column, seeking
 from batchline.core.views import Take
 from batchline.storage.loose_files import LooseFiles
+from tests.storage.remote.sites import publish, serving
 
 
 def speech_like(rate, seconds, channels=1, seed=0):
@@ -175,3 +177,30 @@ def test_a_failed_read_inside_the_decoder_is_not_called_damage(tmp_path, monkeyp
     monkeypatch.setattr(LooseFiles, "fetch_parts", failing)
     with pytest.raises(bl.Error, match="disk has gone"):
         spans[0]
+
+
+@pytest.mark.parametrize("name", ["16.wav", "16.flac"])
+def test_spans_of_remote_recordings_are_fetched_by_ranges(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    write(tmp_path / name, np.tile(speech_like(16000, 10), 60), 16000)
+    whole = soundfile.read(tmp_path / name, dtype="float32")[0]
+    with serving() as site:
+        audio, starts = bl.open(publish(site, tmp_path) + name)["audio"], np.array([500, 3, 77])
+        site.sent = 0
+        clips = audio_spans(Take(audio, 0 * starts), starts, starts + 1)[:]
+        assert site.sent < (tmp_path / name).stat().st_size / 4
+    np.testing.assert_array_equal(clips, [whole[16000 * start :][:16000] for start in starts])
+
+
+@pytest.mark.parametrize("name", ["ima.wav", "16.flac", "mono.ogg", "a.opus", "mpeg2.mp3"])
+def test_a_damaged_recording_gives_a_clip_or_a_bad_record(tmp_path, name):
+    FILES[name](path := tmp_path / name)
+    original, rng = path.read_bytes(), np.random.default_rng(0)
+    ds = bl.open(tmp_path).map(audio=[bl.Mono(), bl.Resample(16000), bl.RandomClip(0.2)])
+    for trial in range(12):
+        data = bytearray(original)
+        at, size = int(len(data) ** rng.random()), int(rng.choice([1, 1, 300]))
+        data[at : at + size] = rng.bytes(size * (trial % 3 > 0))
+        path.write_bytes(data)
+        with suppress(bl.RecordError):
+            assert ds["audio"].read(np.array([0]), np.array([trial], np.uint64)).shape == (1, 3200)

@@ -94,7 +94,7 @@ class Fbank(MelOp):
         preemphasis_coefficient: The share of each sample that is taken from the next.
         window_type: "povey", "hamming", "hanning", "blackman" or "rectangular".
         snip_edges: Give only frames that lie within the clip. Otherwise it is mirrored at its ends.
-        scale: What full scale counts as. Kaldi reads 16-bit integers; for models trained with lhotse, give 1.
+        scale: What full scale counts as. Kaldi reads 16-bit integers; lhotse takes 1.
         sample_rate: The rate of arrays that state none. It never resamples.
 
     >>> ds = bl.Dataset({"audio": np.zeros((5, 16000), np.float32)})
