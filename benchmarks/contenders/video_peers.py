@@ -69,8 +69,8 @@ def _clips(folder: Path, load: Callable[[str], tuple[Any, Any]], crops: bool) ->
 
     def collate(rows: list[Any]) -> tuple[Any, Any]:
         videos, sounds = zip(*(pair for pair, _ in rows), strict=True)
-        shape = len(videos), *videos[0].shape
-        batch = torch.FloatTensor(torch.FloatStorage._new_shared(int(np.prod(shape)))).view(shape)
+        memory = torch.UntypedStorage._new_shared(4 * len(videos) * videos[0].numel())  # as default_collate does
+        batch = torch.empty(0).set_(memory).view(len(videos), *videos[0].shape)
         for slot, frames in zip(batch, videos, strict=True):
             slot.copy_(frames).mul_(GAIN).add_(BIAS)
         return batch, torch.nn.utils.rnn.pad_sequence(sounds, batch_first=True)

@@ -47,6 +47,7 @@ def find_layouts(index: FileIndex, location: str | None, options: Mapping[str, A
     if is_data and index.tree is None:  # a data file that is opened by name is only itself
         return []
     entries = [entry for entry in table.LAYOUTS if entry.has_data_files or not is_data]
+    entries = [entry for entry in entries if entry.takes_media or "media" not in options]
     search = _Search(index, location, options)
     for entry in entries:  # without listing the source, so that a large dataset opens at once
         for root in search.marked_above(entry):

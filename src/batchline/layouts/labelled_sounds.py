@@ -123,7 +123,7 @@ def _folds(
     return LayoutMatch(f"{table} gives each clip's class and fold", {None: split}, ["fold*/", "meta/*.xlsx"])
 
 
-def find_voxceleb(files: FileView, *, protocol: str | None = None) -> LayoutMatch | None:
+def find_voxceleb(files: FileView, *, protocol: str | None = None, media: str | None = None) -> LayoutMatch | None:
     """The splits are those of the identification list if it is there, and otherwise dev and test."""
     places = _speaker_folders(files)
     for stem in (name.removesuffix("_partaa") for name in files.glob("vox[12]_*_partaa")):
@@ -159,8 +159,21 @@ def find_voxceleb(files: FileView, *, protocol: str | None = None) -> LayoutMatc
         if None in by_set and len(by_set) > 1:  # an unpacked download is a bare wav/ or aac/
             by_set[next((name for name in ("dev", "test") if name not in by_set), "other")] = by_set.pop(None)
         splits = {name: BuiltSplit(partial(_own_folders, files, by_set, name), own) for name, own in by_set.items()}
+    if media is not None:
+        splits = {name: BuiltSplit(partial(_one_kind, own.build, media), own.paths) for name, own in splits.items()}
     known = [f"{place}id[0-9]*/" for place in places]
     return LayoutMatch(reason, splits, [*known, "vox[12]_meta.csv", "vox[12]_*_part??"], keeps_names=True)
+
+
+def _one_kind(build: Callable[[], Dataset], media: str) -> Dataset:
+    """With only that kind of media. Videos give their sound where there are no sound files."""
+    from batchline.codecs.video.column import sound_of
+
+    ds = build()
+    if media not in (kinds := VOXCELEB_KINDS if "video" in ds else ["audio"]):
+        raise unknown_name("kind of media", media, kinds)
+    others = {name: column for name, column in ds.columns.items() if name not in VOXCELEB_KINDS}
+    return Dataset({media: ds[media] if media in ds else sound_of(ds["video"]), **others}, ids=ds.ids)
 
 
 def _speaker_folders(files: FileView, folder: str = "") -> list[str]:

@@ -20,6 +20,7 @@ class LayoutEntry(NamedTuple):
     # it is not asked, since even a look at the root opens the downloads there, which may be huge.
     parts: str = ""
     has_data_files: bool = False  # its rows lie in files such as Parquet's, and not only in media and lists
+    takes_media: bool = False  # it has the option `media=`, which otherwise means a plain folder
 
 
 def _within(folders: int) -> str:
@@ -102,6 +103,7 @@ LAYOUTS = [
             *("wav/", "aac/", "mp4/", "dev/wav/", "dev/aac/", "dev/mp4/", "test/aac/", "test/mp4/"),
         ],
         parts=r"[^/]*$|wav/|aac/|mp4/|vox[12]_|" + "|".join(SPLITS),
+        takes_media=True,
     ),
     LayoutEntry(
         "YOLO",

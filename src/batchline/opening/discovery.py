@@ -42,7 +42,7 @@ def find_catalog(source: sources.SourcePaths, format: str | None = None, **optio
     if has_templates:
         catalog = _from_templates(expanded, index, options)
     else:
-        catalog = _from_layout(expanded, index, options, arguments) if not format and "media" not in options else None
+        catalog = _from_layout(expanded, index, options, arguments) if not format else None
     return replace(catalog or _from_contents(expanded, index, options), typed=typed, arguments=arguments)
 
 

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.encoded import Encoded
 from batchline.codecs.media import MEDIA
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error, RecordError, listed, unknown_name
 from batchline.core.field import Field
 from batchline.core.labels import LabelColumn, are_whole
 from batchline.core.rows import Keys, Rows
-from batchline.core.views import SwappedSources
 from batchline.dataset.combine import RenumberedLabels
 from batchline.dataset.dataset import Dataset
 from batchline.formats.labels import numbering, refuse_twin_spellings
@@ -232,13 +230,11 @@ def checked_classes(classes: Iterable[object] | None) -> list[str] | None:
 
 def _heard(name: str, column: Column) -> Column:
     """Video files in a field that is named for sound, such as `audio_filepath`, are read as sound."""
-    is_sound = column.field.kind == "video" and re.search("audio|sound|wav", name.lower()) and "video" not in name
-    return SwappedSources(column, _sound_of) if is_sound else column
+    if column.field.kind != "video" or "video" in name or not re.search("audio|sound|wav", name.lower()):
+        return column
+    from batchline.codecs.video.column import sound_of
 
-
-def _sound_of(videos: Column) -> Column:
-    assert isinstance(videos, Encoded)
-    return MEDIA["audio"].column(videos.blobs)
+    return sound_of(column)
 
 
 def _with_usual_names(columns: _Columns, chosen: str | None) -> _Columns:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio import with_clips
+from batchline.codecs.audio import EncodedAudio, with_clips
 from batchline.codecs.encoded import DamagedError, Encoded, UnreadFormatError
 from batchline.codecs.video.demuxing import Demuxer, demuxed
 from batchline.codecs.video.frames import PictureTrack, Upright
@@ -17,7 +17,7 @@ from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, Field
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
-from batchline.core.views import SourceRows, read_sources
+from batchline.core.views import SourceRows, SwappedSources, read_sources
 from batchline.storage.blobs import Blobs
 
 VIDEO = Field("video", np.dtype(np.uint8), (None, None, None, 3))
@@ -70,6 +70,15 @@ class EncodedVideos(Encoded):
                         "Take a part of each video, as in ds.map(video=bl.VideoClip(16))."
                     )
             return Upright(demuxer.av, frames[0]).stack(frames)
+
+
+def sound_of(videos: Column) -> Column:
+    """The sound of a column of stored videos."""
+    return SwappedSources(videos, _heard)
+
+
+def _heard(videos: Any) -> Column:
+    return EncodedAudio(videos.blobs)
 
 
 class Filmstrip(NamedTuple):

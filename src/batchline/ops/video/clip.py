@@ -14,7 +14,7 @@ from batchline.codecs.encoded import DamagedError
 from batchline.codecs.video.column import EncodedVideos
 from batchline.codecs.video.frames import PictureTrack, Upright
 from batchline.codecs.video.sound import SoundTrack, sound_between
-from batchline.core import collate, scope
+from batchline.core import buffers, collate, scope
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error, RecordError, whole_number
 from batchline.core.field import Field
@@ -68,6 +68,7 @@ class VideoClip(Op):
     def attach(self, column: Column, step: RandomStep) -> Column:
         if isinstance(column, Framewise):  # the same frames, with the image ops run only on those that are kept
             return Framewise(self.attach(column.inputs[0], step), column.relinked(column.first_frames, column.steps))
+        buffers.keep_temporaries()  # each decoder asks malloc for its frames anew
         return _Clips(column, self, step)
 
     def attach_added(self, column: Column, step: RandomStep) -> list[Column]:
