@@ -1,7 +1,7 @@
 """Fusion: neighbouring crops, flips, a resize and Normalize run as one kernel, from the source into the batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from batchline.ops.image.renderer import (
     row_addresses,
     row_starts,
 )
+from batchline.ops.sharing import SharedRows
 
 READ_ROWS = 64  # pictures that are read at a time from a column that cannot tell their sizes first
 
@@ -194,7 +195,10 @@ def _source_images(source: SourceRows, renderer: Renderer, plan: Planner) -> Ite
     elif same_channels and isinstance(column, EncodedImages):
         yield from decoded_images(column, rows, renderer, plan)
     else:
-        for slots, values in _read_in_groups(column, rows, keys):
+        groups: Iterable[tuple[Rows, Values]] = _read_in_groups(column, rows, keys)
+        if isinstance(column, SharedRows):  # the kernel only reads the images, so they need no copy
+            groups = [(np.arange(len(rows)), column.borrow(rows, keys))]
+        for slots, values in groups:
             images = _checked(values, column.field)
             for part in [slice(None)] if same_channels else [slice(at, at + 1) for at in range(len(images))]:
                 plans = plan(slots[part], np.array([order.split(image.shape, 1)[:2] for image in images[part]]))
