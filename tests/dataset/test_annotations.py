@@ -224,3 +224,30 @@ def test_coco_follows_under_any_names(samples):
         assert len({len(cut[name]) for name in ("where", "what", "body", "masks", "crowd", "category_id")}) == 1
         dropped += len(before["where"]) - len(cut["where"])
     assert dropped
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_pictures_and_annotations_as_stored(suffix, tmp_path):
+    for folder in "images", "masks":
+        (tmp_path / "data" / folder).mkdir(parents=True)
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(IMAGES[0]).save(path := tmp_path / f"data/images/a.{suffix}", exif=exif)
+    Image.fromarray(IMAGES[0, ..., 0]).save(tmp_path / "data/masks/a.png")
+    ds = bl.open(tmp_path / "data").assign(box=[[1, 2, 3, 4]]).annotate(boxes="box")
+    assert ds[0]["image"].shape[:2] == ds[0]["mask"].shape == (30, 20)
+    stored = ds.map(image=bl.Decode(exif=False))
+    assert np.abs(stored[0]["image"] - np.asarray(Image.open(path), int)).max() <= 1
+    flipped = stored.map(image=bl.RandomFlip(1))[0]
+    assert np.array_equal(flipped["mask"], IMAGES[0, :, ::-1, 0]) and flipped["box"].tolist() == [[27, 2, 29, 4]]
+    bl.export(stored, tmp_path / "out.parquet")
+    assert bl.open(tmp_path / "out.parquet")[0]["image"].shape == (20, 30, 3)
+
+
+def test_yolo_swaps_the_keypoints_of_flip_idx(tmp_path):
+    for folder in "images/train", "labels/train":
+        (tmp_path / folder).mkdir(parents=True)
+    Image.fromarray(IMAGES[0]).save(tmp_path / "images/train/a.png")
+    (tmp_path / "labels/train/a.txt").write_text("0 0.5 0.5 1 1 0.1 0.5 2 0.2 0.5 2 0.3 0.5 1")
+    (tmp_path / "data.yaml").write_text("train: images/train\nnames: [face]\nkpt_shape: [3, 3]\nflip_idx: [0, 2, 1]")
+    points = bl.open(tmp_path).map(image=bl.RandomFlip(1))[0]["points"]
+    np.testing.assert_allclose(points, [[[27, 10, 2], [21, 10, 1], [24, 10, 2]]])

@@ -38,4 +38,5 @@ def stored_bytes(column: Column) -> Column | None:
 def _files(source: Column) -> Any:
     if isinstance(source, CheckedColumn):
         return stored_bytes(source.inputs[0])
-    return source.blobs if isinstance(source, Encoded) else None
+    is_turned = getattr(source, "exif", True)  # as whoever opens the files will turn them
+    return source.blobs if isinstance(source, Encoded) and is_turned else None

@@ -81,6 +81,8 @@ def field_of(examples: Sequence[Any]) -> Field:
         _as_strings(examples, field)
         return field
     forms = {((array := _numeric(example, slot)).shape, array.dtype) for slot, example in enumerate(examples)}
+    deepest = max((sizes for sizes, _ in forms), key=len)
+    forms = {((0, *deepest[1:]) if sizes == (0,) else sizes, dtype) for sizes, dtype in forms}  # [] has no width
     if len(ranks := {len(sizes) for sizes, _ in forms}) > 1:
         raise Error(f"the rows have different numbers of axes: {sorted(ranks)}.")
     axes = zip(*(sizes for sizes, _ in forms), strict=True)

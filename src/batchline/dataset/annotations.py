@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from batchline.codecs.image.frames import on_stored_pixels
+from batchline.codecs.image.frames import with_exif
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.hashing import RandomStep
@@ -57,8 +57,8 @@ class _Annotations:
 
     def attach(self, op: Op, images: Column, step: RandomStep) -> Column | None:
         """The images after a geometric op, which their annotations follow. None for any other op."""
-        if isinstance(op, Decode) and not op.exif:
-            self.marks = {name: on_stored_pixels(column) for name, column in self.marks.items()}
+        if isinstance(op, Decode):
+            self.marks = {name: with_exif(column, op.exif) for name, column in self.marks.items()}
         if not op.moves_pixels:
             self.masks_fit &= is_image_op(op)  # a function may change the size
             return None

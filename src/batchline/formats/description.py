@@ -17,10 +17,11 @@ from batchline.codecs.encoded import stored_bytes
 from batchline.core import collate
 from batchline.core.column import AddressableColumn, Column, DerivedColumn, RowAddresses, locate
 from batchline.core.errors import Error, RecordError
-from batchline.core.field import Field, Kind, Shape
+from batchline.core.field import Field, Kind, Link, Shape
 from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows
 from batchline.dataset.dataset import Dataset
+from batchline.dataset.links import linked
 from batchline.formats.base import Source
 from batchline.storage.files import File
 
@@ -170,6 +171,8 @@ def _entry_as_json(name: str, entry: Entry) -> dict[str, Any]:
         "channels_first": field.channels_first or None,
         "stored_as": None if entry.stored_as == name else entry.stored_as,
         "base64": entry.base64 or None,
+        "link": {key: value for key, value in field.link._asdict().items() if value is not None and value is not False}
+        or None,
     }
     if field.filler != 0:
         content["filler"] = None if field.filler is None else float(field.filler)
@@ -190,7 +193,17 @@ def _entry_from_json(name: str, content: dict[str, Any]) -> Entry:
         bool(content.get("channels_first")),
         filler=None if (filler := content.get("filler", 0)) is None else float(filler),
     )
+    field = field.replace(link=_link_from_json(content.get("link", {}), field.shape))
     return Entry(field, str(content.get("stored_as", name)), bool(content.get("base64")))
+
+
+def _link_from_json(content: dict[str, Any], shape: Shape) -> Link:
+    image, boxes = (None if content.get(key) is None else _strings([content[key]])[0] for key in ("image", "boxes"))
+    mirrored = tuple(map(int, content.get("mirrored", ())))
+    if mirrored and (shape[1:2] != (len(mirrored),) or max(mirrored) >= len(mirrored)):
+        raise ValueError("the twins of its points do not fit them")
+    fill = None if content.get("fill") is None else float(content["fill"])
+    return Link(image, boxes, mirrored or None, fill, bool(content.get("has_channels")))
 
 
 def _strings(values: object) -> list[str]:
@@ -215,7 +228,7 @@ def restored(column: Column, field: Field, described_in: str, is_base64: bool = 
 
         column, files = EncodedMasks(files), None
     if column.field == field:
-        return column
+        return linked(column, **field.link._asdict())
     return _RestoredColumn(column if files is None else files, field, described_in, is_base64)
 
 

@@ -16,12 +16,14 @@ from batchline.storage.blobs import Blobs
 class Decode(Op):
     """As a field's first op, choose how its image files decode. It also takes a field of bytes.
 
-    `mode` is "rgb", "gray", "rgba", or "native" for the channels and depth that the files hold.
+    `mode` is "rgb", "gray", "rgba", or "native" for the channels and depth that the files hold. With
+    `exif=False`, pixels stay as they are stored, and annotations are taken to have been made on those.
 
     >>> bl.open("scans/").map(image=bl.Decode("gray"))  # doctest: +SKIP
     """
 
     mode: str = "rgb"
+    exif: bool = True
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -37,9 +39,9 @@ class Decode(Op):
 
     def _decoder(self, source: Column) -> Column:
         if isinstance(source, EncodedImages):
-            return EncodedImages(source.blobs, self.mode)
+            return EncodedImages(source.blobs, self.mode, self.exif)
         if isinstance(source, EncodedMasks):
             return self.attach(source.inputs[0])
         if isinstance(source, Blobs):
-            return EncodedImages(source, self.mode)
+            return EncodedImages(source, self.mode, self.exif)
         raise Error("it must be the first op on a field of encoded files. For stored pixels, use bl.Grayscale.")

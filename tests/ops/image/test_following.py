@@ -138,9 +138,7 @@ def test_a_mask_may_have_channels():
 @pytest.mark.parametrize("op", [bl.RandomResizedCrop(6), bl.RandomRotation(9)])
 def test_a_picture_without_objects(op):
     masks = [np.ones((count, 8, 9), np.uint8) for count in (0, 1)]
-    ds = bl.Dataset(
-        {"image": noise(2, 8, 9, 3), "boxes": [np.empty((0, 4)), [[0, 0, 9, 8]]], "masks": masks, "labels": [[], [4]]}
-    )
+    ds = bl.Dataset({"image": noise(2, 8, 9, 3), "boxes": [[], [[0, 0, 9, 8]]], "masks": masks, "labels": [[], [4]]})
     ds = ds.annotate(boxes="boxes", mask="masks").map(image=[bl.RandomIoUCrop(), bl.RandomApply([op], 1), op])
     sample = ds[0]
     assert sample["boxes"].shape == (0, 4) and sample["masks"].shape == (0, *sample["image"].shape[:2])

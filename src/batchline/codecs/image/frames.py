@@ -120,13 +120,13 @@ class OnPictures(DerivedColumn):
         return picture_files(self.inputs[-1], rows, exif=self.exif)
 
 
-def on_stored_pixels(column: Column) -> Column:
-    """The same annotations, for pictures that are not turned by their EXIF orientation."""
+def with_exif(column: Column, exif: bool) -> Column:
+    """The same annotations, for pictures that are turned by their EXIF orientation, or are not."""
     rebuilt: dict[Column, Column] = {}
     for part in walk(column):
         inputs = tuple(rebuilt.get(source, source) for source in inputs_of(part))
-        if isinstance(part, OnPictures):
-            rebuilt[part] = part.replace(inputs=inputs, exif=False)
+        if isinstance(part, OnPictures) and part.exif != exif:
+            rebuilt[part] = part.replace(inputs=inputs, exif=exif)
         elif isinstance(part, DerivedColumn) and inputs != part.inputs:
             rebuilt[part] = part.replace(inputs=inputs)
     return rebuilt.get(column, column)

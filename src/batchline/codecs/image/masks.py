@@ -76,7 +76,7 @@ def _mask_pixels(file: RowFile, data: Buffer) -> tuple[Pixels, Orientation]:
     try:
         picture: Any = open_picture(data)
         if not file.exif:
-            picture.size, picture.orientation = picture.orientation.upright_size(picture.size), UPRIGHT
+            picture.orientation = UPRIGHT
         is_bilevel = isinstance(picture, PillowPicture) and getattr(picture.unread, "mode", "") == "1"
         bits = picture.bits if isinstance(picture, Png) and picture.colour_type == 0 else 1 if is_bilevel else 8
         pixels = picture.decode("native")

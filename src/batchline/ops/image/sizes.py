@@ -36,7 +36,7 @@ def _source_sizes(source: SourceRows) -> Rows:
         return image_sizes(column, rows, keys)
     if isinstance(column, EncodedImages):
         with scope.sharing():
-            files = picture_files(column.blobs, rows, exif=getattr(column, "exif", True))
+            files = picture_files(column.blobs, rows, exif=column.exif)
             return np.array([file.frame().size for file in files])
     if isinstance(column, ImagePass):
         sizes = image_sizes(column.inputs[0], rows, keys)
