@@ -24,6 +24,7 @@ REQUIREMENTS = {
         ),
         "datasets",
         "grain",
+        "albumentations",
         "pycocotools",
         f"--editable={ROOT}",
     ],
