@@ -164,7 +164,7 @@ class Loader:
     @functools.cached_property
     def threads(self) -> int:
         """How many threads make batches."""
-        return min(usable_cores(), MOST_DEFAULT_THREADS)
+        return min(usable_cores() * (2 if self._transfers.waits_for_server else 1), MOST_DEFAULT_THREADS)
 
     @property
     def names(self) -> list[str]:

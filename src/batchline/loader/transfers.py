@@ -23,14 +23,14 @@ class TransferCheck:
     """Knows which of a dataset's files must lie whole in the cache to be read, and whether they all fit."""
 
     def __init__(self, ds: Dataset) -> None:
-        self.ds, self.has_passed = ds, False
+        self.ds = ds
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TransferCheck, (self.ds,)
 
     def check(self, epoch: Epoch) -> None:
         """Replay the start of an epoch against the cache's bound. Raises if files would come back too often."""
-        if self.has_passed or not (homes := self._remote_homes):
+        if not (homes := self._remote_homes):
             return
         from batchline.storage.remote import size_limit
         from batchline.storage.remote.files import count_together
@@ -41,7 +41,11 @@ class TransferCheck:
             room, bound = _room_needed(homes.values()), size_limit.limit()
             if sum(room.values()) > bound and _refetches(self._files_by_batch(epoch), room, bound):
                 raise _refusal(room, bound)
-        self.has_passed = True
+
+    @property
+    def waits_for_server(self) -> bool:
+        """Whether rows are fetched in every epoch."""
+        return any(home.files[0].outermost.exceeds_bound for home in self._remote_homes.values())
 
     @cached_property
     def _remote_homes(self) -> dict[Column, StoredIn]:

@@ -1,24 +1,30 @@
 """From URLs to the remote files and folders that they name."""
 
+import operator
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from batchline.codecs.media import kind_by_name
 from batchline.core.errors import Error
 from batchline.core.threads import in_parallel
+from batchline.formats.description import INDEX, NAME, UNFINISHED
 from batchline.formats.detection import is_document
+from batchline.formats.file_index import TRIED_SUFFIXES
 from batchline.formats.tables import parquet
 from batchline.opening.sources import WILDCARD, ExpandedSource, SourceItem, expand_braces
+from batchline.storage.files import File
 from batchline.storage.remote.files import count_together
-from batchline.storage.remote.servers import REQUEST_THREADS, RefusedError, RemoteStatus, Server
+from batchline.storage.remote.servers import REQUESTS_AT_ONCE, RefusedError, RemoteStatus, Server
 from batchline.storage.remote.trees import RemoteTree, server_for
 from batchline.storage.remote.urls import Address, is_url, split_urls
 
 MOST_PREVIEWED = 10_000
+MOST_PREVIEWED_FOLDERS = 4  # in which an export's own files are looked for
 
 
 def expand(source: str | list[str], options: Mapping[str, Any] | None) -> ExpandedSource:
@@ -37,7 +43,7 @@ def expand(source: str | list[str], options: Mapping[str, Any] | None) -> Expand
     for numbers in by_host.values():
         servers |= dict.fromkeys(numbers, server_for(addresses[numbers[0]], options or {}))
     found = in_parallel(
-        lambda n: _look_at(servers[n], addresses[n]), range(len(addresses)), "Finding files", threads=REQUEST_THREADS
+        lambda n: _look_at(servers[n], addresses[n]), range(len(addresses)), "Finding files", threads=REQUESTS_AT_ONCE
     )
     items: dict[int, SourceItem] = {}
     for numbers in by_host.values():
@@ -109,15 +115,25 @@ def _glob(tree: RemoteTree, folder: str, pattern: str) -> list[str]:
 
 
 def _preview(tree: RemoteTree, entries: Sequence[str]) -> None:
-    """Ask at once for the heads and footers that recognising the files will want one by one."""
+    """Ask at once for the heads, footers and descriptions that opening will want one by one."""
 
     def preview(path: str) -> None:
         with suppress(Error):  # it comes up again where it matters
             if (file := tree.file(path)) and parquet.sniff(file):
                 parquet.ParquetShard(file).footer()
 
+    def fetch(path: str) -> None:
+        with suppress(Error):
+            if file := tree.file(path):
+                File.read(file, 0, 0)
+
     paths = [path for entry in entries for path in (tree.listing(entry) if entry[-1:] in ("", "/") else [entry])]
-    data = [path for path in paths if not (kind_by_name(path) or is_document(path))]
+    data = [path for path in paths if not (kind_by_name(path) or is_document(path) or path.endswith(INDEX))]
     if 1 < len(data) <= MOST_PREVIEWED:
-        in_parallel(preview, data, "Looking at files", threads=REQUEST_THREADS)
-        count_together(tree.files.values())  # until it is known which of them are the dataset
+        tasks = [partial(preview, path) for path in data]
+        if len(folders := {path[: path.rfind("/") + 1] for path in data}) <= MOST_PREVIEWED_FOLDERS:
+            names = [INDEX, *(name + suffix for name in (NAME, UNFINISHED) for suffix in TRIED_SUFFIXES)]
+            tasks[1:1] = [partial(fetch, folder + name) for folder in folders for name in names]
+            list(map(tree.file, tree.named))  # which take no request, and show how the server answers for its files
+        in_parallel(operator.call, tasks, "Looking at files", threads=REQUESTS_AT_ONCE)
+        count_together(tree.files[path] for path in data if path in tree.files)  # until the dataset's own are known

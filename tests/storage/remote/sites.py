@@ -1,7 +1,6 @@
 """A web server on loopback, and files for it."""
 
 import base64
-import hashlib
 import io
 import itertools
 import json
@@ -73,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         return self.send_file(site, path, data)
 
     def send_file(self, site, path, data):
-        headers = {"ETag": hashlib.md5(data).hexdigest() + next(site.replicas)} if site.has_etags else {}
+        headers = {"ETag": f"{hash(data):x}" + next(site.replicas)} if site.has_etags else {}
         if (span := self.headers["Range"]) and site.has_ranges:
             first, last = site.bend(*map(int, re.findall(r"\d+", span)))
             headers["Content-Range"] = f"bytes {first}-{min(last, len(data) - 1)}/{len(data)}"

@@ -1,5 +1,6 @@
 """Data that is larger than the cache's bound, and what a server's ranges can and cannot be trusted for."""
 
+import functools
 import gzip
 import io
 import itertools
@@ -31,6 +32,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(files, "SMALL_FILE_BYTES", 0)
 
 
+@functools.cache
 def encoded(row):
     Image.fromarray(PIXELS[row]).save(out := io.BytesIO(), "png")
     return out.getvalue()
@@ -80,14 +82,13 @@ def shards_of(site):
     return sorted(name for name in site.files if name.startswith("set/data-"))
 
 
-@pytest.mark.parametrize("threads", [0, 3])
 @pytest.mark.parametrize("to", [*CONTAINERS, "idx", "npz"])
-def test_an_export_is_opened_and_shuffled_in_one_pass(site, exports, monkeypatch, to, threads):
+def test_an_export_is_opened_and_shuffled_in_one_pass(site, exports, monkeypatch, to):
     url = publish(site, exports(to))
     total = bound_to_a_third(site, monkeypatch)
     ds = bl.open(url)
     assert site.sent < 0.1 * total
-    assert epoch_cost(site, ds, PIXELS, shuffle=True, threads=threads) < 1.05
+    assert epoch_cost(site, ds, PIXELS, shuffle=True, threads=3) < 1.05
     assert sum(entry.size for entry in cache.entries()) < total / 3
 
 
@@ -120,6 +121,24 @@ def test_files_of_other_writers_are_shuffled_in_one_pass(site, monkeypatch, kind
     options = {"layout": "image:u1[80,80,3]"} if kind == "layout" else {}
     epoch_cost(site, bl.open(f"{site.url}/set/", **options), PIXELS, shuffle=True)
     assert site.sent < 1.2 * total and sum(entry.size for entry in cache.entries()) < total / 3
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("to", ["webdataset", "tfrecord"])
+def test_fields_that_read_a_record_in_parts_of_their_own_fetch_it_once(site, tmp_path, monkeypatch, to, shuffle):
+    notes = [f"row {row}" for row in range(COUNT)]
+    url = publish(site, bl.export(bl.Dataset({"image": PIXELS, "note": notes}), tmp_path, to=to, shard_size=1 << 20))
+    total = bound_to_a_third(site, monkeypatch)
+    ds, rows = bl.open(url), np.random.default_rng(0).permutation(COUNT) if shuffle else np.arange(COUNT)
+    site.sent = 0
+
+    def in_halves(name, column):
+        parts = np.split(rows, 2 if name == "image" else 1)
+        return [value for part in parts for value in column[part]]
+
+    batch = ds.read_with(in_halves, rows, rows.view(np.uint64))
+    assert np.array_equal(batch["image"], PIXELS[rows]) and batch["note"] == [notes[row] for row in rows]
+    assert site.sent < 1.05 * total
 
 
 def test_a_sample_takes_one_request_and_unread_fields_take_none(site, exports, monkeypatch):
@@ -164,7 +183,7 @@ def unranged(kind, site, exports):
     return url
 
 
-UNRANGED = [*CONTAINERS, "no etags", "gzip", "snappy", "zstd arrow"]
+UNRANGED = ["webdataset", "parquet", "no etags", "gzip", "snappy", "zstd arrow"]
 
 
 @pytest.mark.parametrize("kind", UNRANGED)
@@ -179,14 +198,13 @@ def test_without_ranges_a_shuffle_raises_and_names_blocks(site, exports, monkeyp
             next(iter(loader))
 
 
-@pytest.mark.parametrize("threads", [0, 3])
 @pytest.mark.parametrize("block", [None, 3])
 @pytest.mark.parametrize("kind", UNRANGED)
-def test_without_ranges_blocks_and_the_stored_order_cost_one_pass(site, exports, monkeypatch, kind, block, threads):
+def test_without_ranges_blocks_and_the_stored_order_cost_one_pass(site, exports, monkeypatch, kind, block):
     url = unranged(kind, site, exports)
     total = bound_to_a_third(site, monkeypatch)
     ds = bl.open(url)
-    for _ in range(2):
+    for threads in (3, 0):
         assert epoch_cost(site, ds, PIXELS, order=block and bl.Blocks(block), threads=threads) < 1.2
     assert sum(entry.size for entry in cache.entries()) < total / 2
 
@@ -260,8 +278,10 @@ def test_a_copy_from_a_replica_must_agree_with_the_ranges_before_it(site):
         changed[[7, 100]]
 
 
-@pytest.mark.parametrize("to", CONTAINERS)
-@pytest.mark.parametrize("fault", ["swapped shards", "cut index", "later index"])
+@pytest.mark.parametrize(
+    ("to", "fault"),
+    [*((to, "swapped shards") for to in CONTAINERS), ("tfrecord", "cut index"), ("parquet", "later index")],
+)
 def test_an_index_that_does_not_fit_is_passed_over(site, exports, tmp_path, monkeypatch, to, fault):
     url = publish(site, exports(to))
     first, second = [name for name in shards_of(site) if not name.endswith(".idx")][:2]

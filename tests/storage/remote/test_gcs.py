@@ -11,7 +11,18 @@ import fsspec
 import pytest
 
 import batchline as bl
-from tests.storage.remote.sites import ROWS, Handler, has_pictures, serving, shard
+from batchline.storage import records
+from tests.storage.remote.sites import (
+    ROWS,
+    Handler,
+    bound_to_a_third,
+    epoch_cost,
+    has_pictures,
+    noise,
+    npy,
+    serving,
+    shard,
+)
 
 gcsfs = pytest.importorskip("gcsfs.core")
 
@@ -79,3 +90,18 @@ def test_a_403_names_the_permission_and_is_not_tried_again(bucket, ending):
     with pytest.raises(bl.Error, match=r"may not be read \(HTTP 403\).*storage\.objects\.get"):
         bl.open(f"gs://bucket/{ending}", storage_options=bucket.options)
     assert set(Counter(bucket.requests).values()) == {1}
+
+
+def test_rows_beyond_the_bound_come_by_ranges(bucket, monkeypatch):
+    bucket.files = {"x.npy": npy(pixels := noise(64))}
+    bound_to_a_third(bucket, monkeypatch)
+    monkeypatch.setattr(records, "RESIDENT_BYTES", 0)
+    ds = bl.open("gs://bucket/x.npy", storage_options=bucket.options)
+    assert epoch_cost(bucket, ds, pixels, shuffle=True) < 1.05 and not bucket.fetched
+    (column,) = ds.columns.values()
+    bucket.bend = lambda first, last: (first - 1, last - 1)
+    with pytest.raises(bl.Error, match="could not be fetched"):
+        column[[9, 3]]
+    bucket.bend, bucket.files["x.npy"] = lambda *span: span, npy(~pixels)
+    with pytest.raises(bl.Error, match="was changed"):
+        column[[9, 3]]

@@ -9,8 +9,19 @@ import numpy as np
 import pytest
 
 import batchline as bl
+from batchline.storage import records
 from tests.formats.tables.table_makers import png
-from tests.storage.remote.sites import ROWS, Handler, has_pictures, npy, serving, shard
+from tests.storage.remote.sites import (
+    ROWS,
+    Handler,
+    bound_to_a_third,
+    epoch_cost,
+    has_pictures,
+    noise,
+    npy,
+    serving,
+    shard,
+)
 
 pytest.importorskip("huggingface_hub")
 
@@ -148,3 +159,17 @@ def test_a_rate_limit_is_waited_out(hub):
     refusals = iter([(429, {"Retry-After": "1"})] * 3)
     hub.answer = lambda path: next(refusals, None)
     assert has_pictures(hub.open(f"{REPO}/data/test-0.parquet"), range(ROWS))
+
+
+def test_ranges_go_straight_to_the_file_until_its_address_expires(hub, monkeypatch):
+    hub.files = {"x.npy": npy(pixels := noise(64))}
+    bound_to_a_third(hub, monkeypatch)
+    monkeypatch.setattr(records, "RESIDENT_BYTES", 0)
+    ds = hub.open(f"{REPO}/x.npy")
+    assert epoch_cost(hub, ds, pixels, shuffle=True) < 1.05 and not hub.fetched
+    assert sum("/resolve/" in target for _, target in hub.requests) == 1
+    refusals = iter([(403,)])
+    hub.answer, hub.files["x.npy"] = lambda path: next(refusals, None), npy(~pixels)
+    (column,) = ds.columns.values()
+    assert np.array_equal(column[[9, 3]], pixels[[9, 3]])
+    assert sum("/resolve/" in target for _, target in hub.requests) == 2

@@ -12,7 +12,7 @@ import pytest
 import batchline as bl
 from batchline.storage import cache
 from tests.formats.tables.table_makers import picture, png
-from tests.storage.remote.sites import ROWS, has_pictures, npy, shard
+from tests.storage.remote.sites import ROWS, has_pictures, noise, npy, shard
 
 pytest.importorskip("aiohttp")
 
@@ -207,3 +207,14 @@ def test_s3(s3, cache_folder, caplog):
     assert has_pictures(bl.open("s3://bucket/pets", split="test", storage_options=options), range(3 * ROWS, 4 * ROWS))
     with pytest.raises(bl.Error, match="s3://bucket/none does not exist"):
         bl.open("s3://bucket/none", storage_options=options)
+
+
+def test_s3_rows_beyond_the_bound_come_by_ranges(s3, monkeypatch):
+    (client, options), pixels = s3, noise(24)
+    client.put_object(Bucket="bucket", Key="x.npy", Body=npy(pixels))
+    monkeypatch.setenv("BATCHLINE_REMOTE_LIMIT", str(pixels.nbytes // 3))
+    (column,) = bl.open("s3://bucket/x.npy", storage_options=options).columns.values()
+    assert np.array_equal(column[[20, 3, 9]], pixels[[20, 3, 9]]) and not downloads()
+    client.put_object(Bucket="bucket", Key="x.npy", Body=npy(~pixels))
+    with pytest.raises(bl.Error, match="was changed"):
+        column[[21, 5]]

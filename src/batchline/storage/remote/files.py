@@ -24,24 +24,17 @@ from batchline.storage.cached_file import CachedFile
 from batchline.storage.checksums import RowChecksums, checksum, chunks_of
 from batchline.storage.files import Arrays, File, FileReads, Handle
 from batchline.storage.remote import size_limit
-from batchline.storage.remote.servers import REQUEST_THREADS, ByteRange, RangeAnswer, RemoteStatus, Server
+from batchline.storage.remote.fetching import FileRange, read_on, read_ranges
+from batchline.storage.remote.servers import ByteRange, RangeAnswer, RemoteStatus, Server
 from batchline.storage.remote.urls import Address
 
 HEAD_BYTES = 1 << 14  # enough to recognise most files by
 SMALL_FILE_BYTES = 1 << 20  # fetched whole at once, if its data fits
 RANGED_SHARE = 16  # a larger one is fetched whole once ranges have cost one part in so many
 REQUEST_BYTES = 1 << 14  # the least that a request counts as
-READ_AHEAD_BYTES = 1 << 22
+OPEN_BOUNDS = 3  # the most that stays open: the last files' copies, and the next files both packed and unpacked
 MOST_CHECKSUMS = 512  # of one file's ranges
 VERSION_POLLS = 6  # tell a new version from replicas that each have their own
-
-
-class FileRange(NamedTuple):
-    """Some bytes of a RemoteFile."""
-
-    file: "RemoteFile"
-    offset: int
-    size: int
 
 
 class RecentReads:
@@ -84,7 +77,7 @@ class RemoteFile(File):
         self._is_copy_checked = self.has_exact_version
         self._has_unchecked_ranges = False  # more than `_checksums` holds
         # Not cached_properties, which in Python 3.11 would let one file be asked for at a time.
-        self._version, self._head = status.version, b""
+        self._identity, self._head = "", b""
 
     @property
     def size(self) -> int:
@@ -92,12 +85,16 @@ class RemoteFile(File):
 
     @property
     def identity(self) -> str:
-        size = self.status.size
-        if self._version is None:
+        self._identity = self._identity or self._identify()
+        return self._identity
+
+    def _identify(self) -> str:
+        size, version = self.status.size, self.status.version
+        if version is None:
             # Nothing but the content would show a change, so no earlier copy of a large file is trusted.
             content = self.server.read(ByteRange(self.address, 0, size)) if size and size <= HEAD_BYTES else None
-            self._version = self.server.visit if content is None else digest(content.data)
-        return f"{self.address.name}:{self.address.variant}:{size}:{self._version}"
+            version = self.server.visit if content is None else digest(content.data)
+        return f"{self.address.name}:{self.address.variant}:{size}:{version}"
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:
@@ -124,7 +121,7 @@ class RemoteFile(File):
             return open()[0]
         if not self.exceeds_bound:
             return open_counted()
-        return self.recent.copies.open(copy, open_counted, 2 * (self.bound or 0))
+        return self.recent.copies.open(copy, open_counted, OPEN_BOUNDS * (self.bound or 0))
 
     def recall(self, name: str, build: Callable[[], Arrays]) -> Arrays | None:
         return self.recorded.get(name)
@@ -143,10 +140,10 @@ class RemoteFile(File):
             is_worth_it = size and self.status.size and not self._is_at_hand(self.download)
             if not (is_worth_it and (answer := self.server.read(ByteRange(self.address, offset, size)))):
                 return {"bytes": np.frombuffer(File.read(self, offset, size), np.uint8)}
-            if self._is_same_version(answer) and answer.is_partial and self.server.gives_ranges is None:
+            if self.is_source_of(answer) and answer.is_partial and self.server.gives_ranges is None:
                 self.server.gives_ranges = True
-            elif self.has_exact_version and not self._is_same_version(answer):
-                self._check_version(answer.version)
+            elif self.has_exact_version and not self.is_source_of(answer):
+                self.confirm_version(answer.version)
             return {"bytes": np.frombuffer(answer.data, np.uint8)}
 
         self._check_range(offset, size)
@@ -171,7 +168,7 @@ class RemoteFile(File):
         self._check_range(offset, size)
         if not self.prefers_ranges([size]):
             return None
-        return read_ranges([FileRange(self, offset, size)], may_read_on=True)[0]
+        return read_on(self, offset, size)
 
     def fetch_ranges(self, plan: list[FileReads], buffer: NDArray[np.uint8]) -> list[FileReads]:
         ranges, targets, rest = [], [], {}
@@ -200,7 +197,7 @@ class RemoteFile(File):
             return False
         if self.server.gives_ranges is None:
             answer = self.server.read(ByteRange(self.address, self.status.size - 1, 1))
-            is_same = answer is not None and (self._is_same_version(answer) or self._check_version(answer.version))
+            is_same = answer is not None and (self.is_source_of(answer) or self.confirm_version(answer.version))
             self.server.gives_ranges = is_same
         return self.server.gives_ranges
 
@@ -221,12 +218,13 @@ class RemoteFile(File):
     def _is_at_hand(self, copy: CachedFile) -> bool:
         return copy in self.recent.copies or copy.is_built()
 
-    def _is_same_version(self, answer: RangeAnswer) -> bool:
+    def is_source_of(self, answer: RangeAnswer) -> bool:
+        """Whether an answer names this version of the file. Raises if it names another size."""
         if answer.file_size not in (None, self.status.size):
             raise self.changed()
         return self.server.is_pinned or (answer.version is not None and answer.version == self.status.version)
 
-    def _check_version(self, answered: str | None) -> bool:
+    def confirm_version(self, answered: str | None) -> bool:
         """After an answer that did not name the file's version: raise if it has changed, and tell if it has not."""
         if self.has_exact_version or answered is None:
             if self.server.status(self.address).version == self.status.version:
@@ -237,7 +235,7 @@ class RemoteFile(File):
             raise self.changed()
         return False
 
-    def _accept(self, offset: int, data: bytes) -> None:
+    def accept(self, offset: int, data: bytes) -> None:
         """Check a range of the right version against what is known, and keep what a copy can be checked by."""
         if self.row_checksums is not None and not self.row_checksums.agree(offset, data):
             raise RecordError(self._unlike_export())
@@ -309,61 +307,6 @@ def count_together(files: Iterable[File], *, with_others: bool = False) -> None:
             if exceeds_bound or not (with_others and file.exceeds_bound):
                 file.bound, file.exceeds_bound = bound, exceeds_bound
                 file.counts_copies = exceeds_bound and len(remote) > 1
-
-
-def read_ranges(ranges: Sequence[FileRange], *, may_read_on: bool = False) -> list[Buffer | None]:
-    """The bytes of each range, all asked for at once. None where the server turns out not to give it.
-
-    With `may_read_on`, a lone range that follows an earlier one is taken for a part of a longer read.
-    """
-    if may_read_on and len(ranges) == 1:
-        return [_read_on(*ranges[0])]
-    found: dict[FileRange, Buffer | None] = {each: b"" for each in ranges if not each.size}
-    by_server: dict[Server, list[FileRange]] = {}
-    for each in dict.fromkeys(ranges):
-        if each.size:
-            by_server.setdefault(each.file.server, []).append(each)
-    for server, own in by_server.items():
-        answers = server.read_many([ByteRange(file.address, offset, size) for file, offset, size in own])
-        found.update(zip(own, _accepted(own, answers), strict=True))
-    return [found[each] for each in ranges]
-
-
-def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Iterator[bytes | None]:
-    pairs = list(zip(ranges, answers, strict=True))
-    doubts = {file: answer.version for (file, *_), answer in pairs if answer and not file._is_same_version(answer)}
-    verdicts = in_parallel(lambda file: file._check_version(doubts[file]), list(doubts), threads=REQUEST_THREADS)
-    unsure = {file for file, is_same in zip(doubts, verdicts, strict=True) if not is_same}
-    for (file, offset, _), answer in pairs:
-        if answer is not None and file not in unsure:
-            file._accept(offset, answer.data)
-            yield answer.data
-            continue
-        file.server.gives_ranges = False
-        if file.exceeds_bound:  # a shuffle that has counted on ranges would now fetch each file over and over
-            raise Error(
-                f"The server of {file.name} gives byte ranges only at times, or from replicas with ETags of their own, "
-                "and the data is larger than the cache's bound. Read it a few files at a time, with "
-                f"bl.Loader(..., order=bl.Blocks(2)), or raise {size_limit.LIMIT_VARIABLE}."
-            )
-        yield None
-
-
-def _read_on(file: RemoteFile, offset: int, size: int) -> Buffer | None:
-    """One range. While reads follow each other, each request is for twice as much as the last."""
-    known: Buffer = b""
-    ahead = 0
-    for address, start, block in list(file.recent.blocks):
-        if address == file.address and start <= offset <= start + len(block):
-            known, ahead = memoryview(block)[offset - start :][:size], min(2 * len(block), READ_AHEAD_BYTES)
-            if len(known) == size:
-                return known
-    offset, size = offset + len(known), size - len(known)
-    if (block_read := read_ranges([FileRange(file, offset, min(max(size, ahead), file.size - offset))])[0]) is None:
-        return None
-    if size <= READ_AHEAD_BYTES:
-        file.recent.blocks.append((file.address, offset, block_read))
-    return bytes(known) + block_read[:size] if known else block_read[:size]
 
 
 class _Download(CachedFile):

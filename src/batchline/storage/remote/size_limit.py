@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchline.core.cache_folder import GONE, cache_folder, file_lock
 from batchline.core.locks import ForkSafeLock
@@ -35,6 +35,9 @@ class OpenCopies:
     def __init__(self) -> None:
         self._kept: dict[File, _KeptCopy] = {}  # the one used longest ago first
         self._batches, self._lock = 0, ForkSafeLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenCopies, ()  # descriptors mean nothing elsewhere
 
     def __del__(self) -> None:
         for kept in self._kept.values():

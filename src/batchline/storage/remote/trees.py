@@ -16,7 +16,8 @@ from batchline.core.threads import in_parallel
 from batchline.storage.blobs import Blobs, Buffer, RowParts, part_sizes
 from batchline.storage.files import File
 from batchline.storage.paths import Paths
-from batchline.storage.remote.files import FileRange, RecentReads, RemoteFile, read_ranges
+from batchline.storage.remote.fetching import FileRange, read_on, read_ranges
+from batchline.storage.remote.files import RecentReads, RemoteFile
 from batchline.storage.remote.hub import HubServer
 from batchline.storage.remote.servers import (
     DENIED_CODES,
@@ -176,7 +177,8 @@ class _RemoteBlobs(Blobs):
                     return None
                 row_sizes = np.array([file.size for file in files], np.int64)
                 offsets, sizes = part_sizes(row_sizes, offsets, sizes)
-                parts = read_ranges(list(map(FileRange, files, offsets.tolist(), sizes.tolist())), may_read_on=True)
+                ranges = list(map(FileRange, files, offsets.tolist(), sizes.tolist()))
+                parts = [read_on(*ranges[0])] if len(ranges) == 1 else read_ranges(ranges)
             except RefusedError:  # `fetch` tells which row is at fault
                 return None
         found = [part for part in parts if part is not None]

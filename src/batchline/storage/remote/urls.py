@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -97,7 +98,7 @@ class Address:
         """Safe to show and to store."""
         return f"{self.protocol}://{self.host}/{self.path}"
 
-    @property
+    @cached_property
     def url(self) -> str:
         """What to ask the server for. The login goes apart."""
         if self.protocol not in WEB:

@@ -121,8 +121,8 @@ def _members_of(files: Sequence[File], index: Arrays, names: list[str]) -> tuple
     keys, numbers = TextColumn(()), offsets.file_numbers(index["counts"])
     ends = index["key_ends"].astype(np.int64)
     keys.values = RaggedBytes(index["keys"], ends[:-1], ends[1:])
-    ranges = (RangeBlobs(files, numbers, index[f"offsets {at}"], index[f"sizes {at}"]) for at in range(len(names)))
-    samples = SampleReader() if files[0].outermost.is_remote and len(names) > 1 else None
+    ranges = [RangeBlobs(files, numbers, index[f"offsets {at}"], index[f"sizes {at}"]) for at in range(len(names))]
+    samples = SampleReader(ranges) if files[0].outermost.is_remote and len(names) > 1 else None
     return keys, [SampleMembers(blobs, keys, name, samples) for blobs, name in zip(ranges, names, strict=True)]
 
 

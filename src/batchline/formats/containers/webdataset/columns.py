@@ -34,38 +34,37 @@ LARGEST_UNPACKED_BYTES = 1 << 30
 NPY_HEAD_BYTES = 512
 PART_ROWS = 4096
 REMEMBERED_BATCHES = 8
+SMALL_MEMBER_BYTES = 1024  # so cheap that the first batch fetches it unasked
 
 _INTEGER = re.compile(rb"\s*[-+]?\d{1,19}\s*")
 
 
 class SampleReader:
-    """Reads a remote sample's members in one request: those of all the fields that the latest batches asked for."""
+    """Reads a remote sample's members in one request: those of all the fields that the latest batches asked for.
 
-    def __init__(self) -> None:
-        self.asked: deque[set[RangeBlobs]] = deque(maxlen=REMEMBERED_BATCHES)
+    The batch keeps what it has fetched, so the other fields find theirs there.
+    """
+
+    def __init__(self, fields: Sequence[RangeBlobs]) -> None:
+        small = {field for field in fields if field.sizes.max(initial=0) <= SMALL_MEMBER_BYTES}
+        self.asked = deque([small], REMEMBERED_BATCHES)
 
     def fetch(self, ranges: RangeBlobs, rows: Rows) -> RaggedBytes:
         """`ranges.fetch(rows)`."""
         if current.results is None:
             return ranges.fetch(rows)
-        shared(self, self._begin_batch).add(ranges)
-        together = shared((self, rows.tobytes()), lambda: self._read(rows))
-        return together.pop(ranges) if ranges in together else ranges.fetch(rows)
+        (asked := shared(self, self._begin_batch)).add(ranges)
+        fields = [ranges, *(set().union(*list(self.asked)) - asked)]
+        numbers = np.tile(ranges.file_numbers[rows], len(fields))
+        offsets = np.concatenate([field.offsets[rows] for field in fields])
+        sizes = np.concatenate([field.sizes[rows] for field in fields])
+        order = np.lexsort((offsets, numbers))
+        found, own = ranges.reader.read(numbers[order], offsets[order], sizes[order]), order.argsort()[: len(rows)]
+        return RaggedBytes(found.data, found.starts[own], found.ends[own])
 
     def _begin_batch(self) -> set[RangeBlobs]:
         self.asked.append(asked := set[RangeBlobs]())
         return asked
-
-    def _read(self, rows: Rows) -> dict[RangeBlobs, RaggedBytes]:
-        fields = list(shared(self, self._begin_batch).union(*list(self.asked)))
-        numbers = np.tile(fields[0].file_numbers[rows], len(fields))
-        offsets = np.concatenate([field.offsets[rows] for field in fields])
-        sizes = np.concatenate([field.sizes[rows] for field in fields])
-        order = np.lexsort((offsets, numbers))
-        found = fields[0].reader.read(numbers[order], offsets[order], sizes[order])
-        places = order.argsort().reshape(len(fields), len(rows))
-        parts = (RaggedBytes(found.data, found.starts[own], found.ends[own]) for own in places)
-        return dict(zip(fields, parts, strict=True))
 
 
 class SampleMembers(Blobs):
