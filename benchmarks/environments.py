@@ -21,6 +21,8 @@ REQUIREMENTS = {
             "mlx-data",
             "idx2numpy",
             "scikit-image",
+            "av",
+            "torchcodec",  # which needs FFmpeg's libraries: apt-get install ffmpeg
         ),
         "datasets",
         "grain",

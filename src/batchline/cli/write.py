@@ -10,7 +10,7 @@ from batchline.core.cache_folder import cache_home
 from batchline.core.errors import unknown_name
 from batchline.report.console import byte_size, counted, print_json, print_table, say
 
-TYPES = "png, jpg, webp, wav, idx, npz, tfrecord, recordio, webdataset or parquet"
+TYPES = "png, jpg, webp, wav, mp4, idx, npz, tfrecord, recordio, webdataset or parquet"
 
 ACTIONS = ("list", "clear")
 
