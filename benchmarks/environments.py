@@ -27,6 +27,7 @@ REQUIREMENTS = {
         "datasets",
         "grain",
         "albumentations",
+        "timm",
         "pycocotools",
         f"--editable={ROOT}",
     ],

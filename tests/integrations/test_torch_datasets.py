@@ -19,6 +19,12 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 30, 3), np.uint8)
 TO_TENSOR = transforms.Compose([transforms.CenterCrop(16), transforms.ToTensor(), transforms.Normalize([0.5], [0.2])])
 
 
+@pytest.fixture(autouse=True)
+def few_workers(monkeypatch):
+    """Each takes seconds to import PyTorch."""
+    monkeypatch.setattr("batchline.ops.functions.workers.FIRST_WORKERS", 1)
+
+
 def folder(root, classes="ab", **options):
     for row, pixels in enumerate(PIXELS):
         (place := root / classes[row % len(classes)]).mkdir(parents=True, exist_ok=True)

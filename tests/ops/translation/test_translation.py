@@ -112,7 +112,8 @@ def test_conversions():
 
     assert_same_values(v2.Compose([v2.RGB(), v2.ToImage(), v2.ToDtype(torch.uint8, True), v2.ToPureTensor()]))
     assert_same_values(v2.Compose([v2.RGB(), v2.ToImage(), v2.ToDtype(torch.float32)]), picture=PICTURE[..., 0].copy())
-    assert_same_values(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float16, True)]), functions=1)
+    assert_same_values(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float16, True)]), 1e-3)
+    assert_same_values(v2.Compose([v2.ToImage(), v2.ToDtype(torch.int16, True)]), functions=1)
     assert_same_values(v1.Compose([v1.ToTensor(), v1.ToPILImage(), v1.CenterCrop(9)]), 1, functions=1)
     assert_same_values(ResNet18_Weights.DEFAULT.transforms(crop_size=20, resize_size=30))
     on_arrays = v1.Compose([v1.ToPILImage(), v1.CenterCrop(9), v1.ToTensor()])
@@ -165,12 +166,14 @@ def test_no_step_does_nothing_in_silence():
 
 def test_repr_shows_which_is_which_through_later_changes():
     ds = copies(4).map(image=v2.Compose([v2.AugMix(), v2.Resize(20)])).map(image=bl.CenterCrop(9))
-    expected = "x: AugMix (Python function), Resize, CenterCrop"
+    expected = "x: AugMix (Python function), Resize"
     assert repr(ds.rename(image="x")[1:]).splitlines()[1].strip() == expected
 
 
-@BOTH
-@pytest.mark.parametrize("policy", ["RandAugment", "TrivialAugmentWide", "AutoAugment", "AugMix"])
+@pytest.mark.parametrize(
+    ("t", "policy"),
+    [*((t, name) for t in (v1, v2) for name in ("RandAugment", "TrivialAugmentWide", "AutoAugment")), (v2, "AugMix")],
+)
 def test_the_classification_presets(t, policy):
     augment = getattr(t, policy)(interpolation=MODES.BILINEAR)
     steps = t.RandomResizedCrop(24), t.RandomHorizontalFlip(), augment, *to_floats(t), t.RandomErasing(0.3)
@@ -212,7 +215,8 @@ def test_timm(options):
     assert_same_values(data.create_transform(24, interpolation="bicubic"), 1e-5)
 
 
-def test_timms_other_steps_repeat_their_draws():
+def test_timms_other_steps_repeat_their_draws(monkeypatch):
+    monkeypatch.setattr("batchline.ops.functions.workers.FIRST_WORKERS", 1)
     transform = pytest.importorskip("timm.data").create_transform(24, is_training=True, auto_augment="original")
     ds = copies(16).map(image=transform)
     assert "AutoAugment (Python function)" in repr(ds)

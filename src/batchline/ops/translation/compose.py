@@ -99,6 +99,7 @@ class Translation:
         if library_name(step) in NEED_TENSORS:
             self._to_tensor()
         self._settle()
+        self.on_pillow |= library_name(step) == "ToPILImage"
         last = self.ops[-1] if self.ops else None
         before = self.ops.pop().steps if isinstance(last, TorchFunction) else ()  # type: ignore[attr-defined]
         self.ops.append(TorchFunction((*before, step), self.processes))
@@ -116,7 +117,7 @@ class Translation:
             self._to_tensor()
             self.ops.append(_ScaleAndNormalize(self.scaling, step, self.processes))
             self.scaling = None
-        elif name == "ToPILImage" and step.mode is None and self.scaling is None:
+        elif name == "ToPILImage" and step.mode is None and self._holds_bytes():
             self.owes_layout, self.on_pillow = False, True
             self.ops.append(_UnlessAlready(_is_pillow_array, TorchFunction((step,))))
         elif name == "RGB":
@@ -142,22 +143,26 @@ class Translation:
             raise Error('NumPy has no bfloat16. Write torch.float32 here, and bl.Loader(..., dtype="bfloat16").')
         if by_kind.get("others") or by_kind.keys() - {"Image", "Tensor", "Video", "Mask", "others"}:
             return False
+        is_for_bytes = scales and dtype == "uint8" and self._holds_bytes()
+        if dtype and not (dtype.startswith("float") or is_for_bytes):
+            return False
         if mask_dtype := by_kind.get("Mask"):
             self.ops.append(_CastMasks(mask_dtype))
         if dtype is None:
             return True
         self._to_tensor()
-        if scales and dtype == "float32":
-            self.scaling = step
-        elif scales and dtype == "uint8" and self.scaling is None:
+        if is_for_bytes:
             self.ops.append(_UnlessAlready(_is_bytes, TorchFunction((step,))))
-        elif scales or not dtype.startswith("float"):
-            self._settle()
-            self.ops.append(TorchFunction((step,)))
-        else:
+        elif scales:
+            self.scaling = step
+        if not is_for_bytes and not (scales and dtype == "float32"):
             self._settle_scaling()
             self.ops.append(Cast(dtype))
         return True
+
+    def _holds_bytes(self) -> bool:
+        """Unless the field itself is of another type."""
+        return self.scaling is None and not any(isinstance(op, _ScaleAndNormalize | Cast) for op in self.ops)
 
     def _add_choice(self, step: Any, name: str) -> bool:
         if name not in ("RandomApply", "RandomChoice"):
