@@ -168,6 +168,7 @@ def _entry_as_json(name: str, entry: Entry) -> dict[str, Any]:
     unusual = {
         "classes": field.classes,
         "rate": field.rate,
+        "frame_rate": field.frame_rate,
         "channels_first": field.channels_first or None,
         "stored_as": None if entry.stored_as == name else entry.stored_as,
         "base64": entry.base64 or None,
@@ -192,6 +193,7 @@ def _entry_from_json(name: str, content: dict[str, Any]) -> Entry:
         _count(content.get("rate")),
         bool(content.get("channels_first")),
         filler=None if (filler := content.get("filler", 0)) is None else float(filler),
+        frame_rate=float(content["frame_rate"]) if "frame_rate" in content else None,
     )
     field = field.replace(link=_link_from_json(content.get("link", {}), field.shape))
     return Entry(field, str(content.get("stored_as", name)), bool(content.get("base64")))

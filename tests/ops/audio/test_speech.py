@@ -118,3 +118,10 @@ def test_any_size_of_fft_matches_librosa(n_fft):
 def test_bad_fbank_arguments(options):
     with pytest.raises(bl.Error, match=r"Fbank|window_type"):
         at_rate([voice(9)]).map(audio=bl.Fbank(**options))
+
+
+@pytest.mark.parametrize("op", [bl.Fbank(), bl.WhisperMel()])
+def test_exported_features_still_tell_their_time_axis(tmp_path, op):
+    ds = at_rate([voice(900), voice(2000)]).map(audio=op)
+    bl.export(ds, tmp_path / "out", "parquet")
+    assert bl.open(tmp_path / "out").fields["audio"] == ds.fields["audio"]

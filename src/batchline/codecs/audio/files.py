@@ -120,7 +120,7 @@ def plain_samples(data: Buffer, layout: SampleLayout, start: int, size: int) -> 
         return samples.reshape(frames, layout.channels) if layout.channels > 1 else samples
     raw = data[start : start + frames * layout.frame_bytes]
     described = {"subtype": layout.encoding, "endian": "LITTLE" if layout.order == "<" else "BIG"}
-    with opened_sound(raw, format="RAW", samplerate=1, channels=layout.channels, **described) as sound:
+    with opened_sound(raw, None, format="RAW", samplerate=1, channels=layout.channels, **described) as sound:
         return _read_to_end(sound)
 
 

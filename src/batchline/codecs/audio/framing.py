@@ -112,7 +112,7 @@ def silence_mp3_frames(data: bytearray, bounds: list[int]) -> None:
         held += end - side - size
 
 
-def _mp3_side_bytes(header: Buffer) -> int:
+def _mp3_side_bytes(header: Buffer | bytearray) -> int:
     """The size of the side information, which follows a frame's header and its checksum, if any."""
     is_mono = header[3] >> 6 == 3
     return (17 if is_mono else 32) if header[1] >> 3 & 3 == 3 else (9 if is_mono else 17)

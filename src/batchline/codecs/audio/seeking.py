@@ -182,7 +182,7 @@ class _Mp3Recording(Recording):
         low = max(warm - MP3_RESERVOIR_FRAMES, 0) // MP3_GROUP
         high = min(last // group_samples + 2, len(self.starts) - 1)
         data = bytearray(_bytes_at(file, self.starts[low], self.starts[high]))
-        starts, heard = list(mp3_frames(data, 0)), warm - low * MP3_GROUP
+        starts, heard = list(mp3_frames(memoryview(data), 0)), warm - low * MP3_GROUP
         if heard >= len(starts):
             raise SeekError
         # Frames keep some of their data in those before, which are made silent, as they lack their own.

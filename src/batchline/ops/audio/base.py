@@ -215,6 +215,7 @@ def with_margins(firsts: Rows, lasts: Rows, up: Any, down: Any, margin: Any) -> 
 
 def number_within(name: str, value: Any, least: float, most: float) -> float:
     """The value of an argument, which must be a finite number in this range."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not (math.isfinite(value) and least <= value <= most):
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and least <= value <= most):
         raise Error(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
     return float(value)

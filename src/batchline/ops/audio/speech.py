@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from batchline.ops.audio.mel import MelAnalysis, MelOp, MelSpectrogram, htk_mels
 WHISPER_RATE, WHISPER_HOP, WHISPER_FFT, WHISPER_FRAMES = 16_000, 160, 400, 3000
 WHISPER_SAMPLES = WHISPER_FRAMES * WHISPER_HOP
 KALDI_FLOOR = float(np.finfo(np.float32).eps)
-_WINDOWS = {
+_WINDOWS: dict[str, Callable[[int], NDArray[Any]]] = {
     "povey": lambda width: np.hanning(width) ** 0.85,
     "hamming": np.hamming,
     "hanning": np.hanning,
