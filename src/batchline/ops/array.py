@@ -93,6 +93,8 @@ class Cast(Op):
         return out
 
     def _checked_dtype(self) -> np.dtype[Any]:
+        if "bfloat16" in str(self.dtype):
+            raise Error('NumPy has no bfloat16. Write bl.Loader(ds, batch_size, to="torch", dtype="bfloat16").')
         try:
             dtype = np.dtype(self.dtype)
         except TypeError:
