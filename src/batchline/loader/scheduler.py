@@ -29,6 +29,7 @@ class TaskCost(NamedTuple):
 
     step_seconds: float
     steps: int
+    step_bytes: int = 1
 
 
 class ThreadTrials:
@@ -49,7 +50,7 @@ class ThreadTrials:
             self.is_alone, self.cost_before, self.tasks_left = False, None, self.interval
         if self.tasks_left:
             return
-        cost = sum(seconds * steps for seconds, steps in recent) / sum(steps for _, steps in recent)
+        cost = sum(task.step_seconds * task.steps for task in recent) / sum(task.steps for task in recent)
         cost *= ALONE_HANDICAP if self.is_alone else 1 / threads
         if self.cost_before is None:  # the tasks in flight were cut for the other way, and do not count
             self.is_alone, self.cost_before = not self.is_alone, cost
@@ -114,10 +115,11 @@ class Scheduler:
         if self.wait_seconds > NOTICEABLE_SECONDS and not self.has_warned:
             self._warn_of_slow_function()
         self.task_bytes, steps = max(result.size, 1), max(len(result.batches), 1)
-        self.recent.append(TaskCost(result.seconds / steps, steps))
+        self.recent.append(TaskCost(result.seconds / steps, steps, -(-self.task_bytes // steps)))
         # The best of late, or a wait for the GIL would shrink the tasks, which brings more such waits.
         self.step_seconds = min(self.recent).step_seconds
-        room = steps * TASK_BYTES * (3 if self.trials.is_alone else 1) // self.task_bytes
+        # An epoch's short last step must not set the size of the next one's tasks.
+        room = TASK_BYTES * (3 if self.trials.is_alone else 1) // max([task.step_bytes for task in self.recent])
         self.steps_per_task = max(1, min(int(TASK_SECONDS / self.step_seconds), room))
         return result
 
