@@ -1,6 +1,7 @@
 """From planned rows to finished batches. The consumer's thread cuts the tasks, and any thread runs them."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -96,11 +97,12 @@ class BatchMaker:
         """Divide a block into tasks, with as many steps each as `size` says at the time."""
         count, batch_size, start = len(block.rows), len(block.rows[0]), 0
         prepared = self._prepared(block) if count > size() and self._reads_together(block) else {}
+        # Prepared rows come from memory, so an epoch's last task is read the long way, which notices a changed file.
+        prepared_until = count if block.is_last else math.inf
         while start < count:
             stop = start + size()
-            # Prepared rows come from memory, so the last task is read the long way, which notices a changed file.
             part = slice(start * batch_size, stop * batch_size)
-            ready = {name: functools.partial(read, part) for name, read in prepared.items() if stop < count}
+            ready = {name: functools.partial(read, part) for name, read in prepared.items() if stop < prepared_until}
             yield functools.partial(self.make, block.part(start, stop), ready)
             start = stop
 

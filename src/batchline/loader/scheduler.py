@@ -112,7 +112,7 @@ class Scheduler:
         for name, seconds in result.stages.items():
             if name != WAITING:
                 self.stages[name] += seconds
-        if self.wait_seconds > NOTICEABLE_SECONDS and not self.has_warned:
+        if result.seconds > CHEAP_STEP_SECONDS and self.wait_seconds > NOTICEABLE_SECONDS and not self.has_warned:
             self._warn_of_slow_function()
         self.task_bytes, steps = max(result.size, 1), max(len(result.batches), 1)
         self.recent.append(TaskCost(result.seconds / steps, steps, -(-self.task_bytes // steps)))

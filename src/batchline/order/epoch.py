@@ -15,7 +15,7 @@ from batchline.order.orders import Order, epoch_seed
 from batchline.order.steps import Shard, StepRange, nth_step
 
 BLOCK_ROWS = 1 << 14  # planned at once, to spread the cost of NumPy's calls
-FIRST_BLOCK_PART = 4  # the first block is smaller, since all threads wait for it
+FIRST_BLOCK_PART = 8  # a long epoch's first block is smaller, since all threads wait for it
 
 
 class Lap(NamedTuple):
@@ -69,6 +69,7 @@ class PlannedBatches(NamedTuple):
     real: Any  # False on filler rows
     widths: Rows | None  # with buckets, the length that each batch is padded to
     lap: Lap
+    is_last: bool = True  # False where more of the epoch surely follows
 
     def part(self, start: int, stop: int) -> "PlannedBatches":
         """Some of the batches."""
@@ -104,7 +105,7 @@ class SlicedEpoch:
     def blocks(self) -> Iterator[PlannedBatches]:
         for run in self.runs:
             most = max(1, BLOCK_ROWS * self.shard.world_size // run.size)
-            step, count = 0, most if run.steps <= most else max(1, most // FIRST_BLOCK_PART)
+            step, count = 0, most if run.steps <= FIRST_BLOCK_PART * most else max(1, most // FIRST_BLOCK_PART)
             while step < run.steps:
                 yield self._planned(StepRange(run.start + step * run.size, run.size, min(count, run.steps - step)))
                 step, count = step + count, most
@@ -117,7 +118,8 @@ class SlicedEpoch:
         rows, keys = lap.at(places.ravel() % self.end if steps.end > self.end else places.ravel())
         if lap.plan is not None:  # all ranks pad a step alike
             widths = lap.plan.widths_at((steps.places(Shard(0, 1)) - lap.first_place) % len(lap.plan)).max(axis=1)
-        return PlannedBatches(rows.reshape(places.shape), keys.reshape(places.shape), places < self.end, widths, lap)
+        rows, keys, is_last = rows.reshape(places.shape), keys.reshape(places.shape), steps.end == self.runs[-1].end
+        return PlannedBatches(rows, keys, places < self.end, widths, lap, is_last)
 
 
 class DealtEpoch:

@@ -31,6 +31,8 @@ class StepRange(NamedTuple):
 
     def places(self, shard: Shard) -> Rows:
         """One rank's places, a line for each step."""
+        if shard.world_size == 1:
+            return np.arange(self.start, self.end).reshape(self.steps, self.size)
         each, spare = divmod(self.size, shard.world_size)
         first = self.start + shard.rank * each + min(shard.rank, spare)
         return np.arange(self.steps)[:, None] * self.size + np.arange(first, first + each + (shard.rank < spare))

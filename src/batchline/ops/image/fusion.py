@@ -1,5 +1,6 @@
 """Fusion: neighbouring crops, flips, a resize and Normalize run as one kernel, from the source into the batch."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -31,7 +32,6 @@ from batchline.ops.image.renderer import (
     dense_images,
     images_in_arrays,
     row_addresses,
-    row_starts,
 )
 from batchline.ops.sharing import SharedRows
 
@@ -157,7 +157,8 @@ class ImagePass(DerivedColumn):
             addresses, plans = images.addresses[part], images.plans[part] if len(images.plans) > 1 else images.plans
             batch = buffers.empty((len(addresses), *self.field.shape), self.field.dtype)
             with stage(self.stage):
-                kernel(addresses, images.strides, plans, row_starts(batch), *options)
+                starts = _row_starts(batch.ctypes.data, batch.strides[0], len(batch))
+                kernel(addresses, images.strides, plans, starts, *options)
             return batch
 
         return read
@@ -178,6 +179,12 @@ class ImagePass(DerivedColumn):
                 self.renderer.render(images, batch, slots)
                 del images  # before the next are decoded
                 yield slots
+
+
+@functools.lru_cache(maxsize=32)
+def _row_starts(address: int, stride: int, count: int) -> Rows:
+    """Remembered, since recycled batches come back, and `arange` gives the GIL away."""
+    return np.arange(count) * stride + address
 
 
 def seeds_from(draw: RandomStep | Column, rows: Rows, keys: Keys) -> Any:
