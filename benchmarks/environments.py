@@ -26,6 +26,7 @@ REQUIREMENTS = {
         ),
         "datasets",
         "grain",
+        "webdataset",  # which fetches with curl
         "albumentations",
         "timm",
         "pycocotools",

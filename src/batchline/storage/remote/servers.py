@@ -233,7 +233,10 @@ class AsyncServer(Server):
     def read(self, asked: ByteRange) -> RangeAnswer | None:
         from fsspec.asyn import sync
 
-        return self.attempt(asked.address, lambda fs: sync(fs.loop, self.request_range, fs, asked))
+        answer: RangeAnswer | None = self.attempt(
+            asked.address, lambda fs: sync(fs.loop, self.request_range, fs, asked)
+        )
+        return answer
 
     def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
         import asyncio
