@@ -8,13 +8,12 @@ Safety: `spacing` is chosen so that the last MCU's point is within the entry. No
 holds a point's position to its restart interval like any other.
 """
 
-import numpy as np
-
 from batchline.codecs.image.jpeg.records import COMPONENTS, Record
-from batchline.core.hashing import mix
+from batchline.core.hashing import GOLDEN
 from batchline.core.jit import routine
 from batchline.core.vectors import load_64, load_u8, store_64
 
+MULTIPLIER = int(GOLDEN) - (1 << 64)
 DC_BITS = 11
 DC_BIAS = 1 << (DC_BITS - 1)
 POSITION_MASK = (1 << 64 - COMPONENTS * DC_BITS) - 1
@@ -59,7 +58,8 @@ def enter_at_point(lane: Record, picture: Record, number: int, origin: int) -> N
 
 @routine(forceinline=True)
 def _absorb(state: int, number: int) -> int:
-    return int(np.int64(mix(np.uint64(state ^ number))))
+    product = (state ^ number) * MULTIPLIER
+    return product ^ (product >> 32 & 0xFFFFFFFF)
 
 
 @routine
