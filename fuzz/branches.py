@@ -15,7 +15,7 @@ import numpy as np
 from batchline.core.jit import Kernel, routine
 from batchline.core.vectors import load_64, store_64
 
-STAGES = ("header", "window", "stream", "tables", "huffman", "idct", "colour", "points", "decoder")
+STAGES = ("header", "window", "job", "stream", "tables", "huffman", "idct", "colour", "points", "decoder")
 LEVELS = (1, 4, 32)  # of a count, that the fuzzer tells apart
 
 counts = np.zeros(4096, np.int64)

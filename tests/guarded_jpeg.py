@@ -2,15 +2,17 @@
 
 import ctypes
 import mmap
-from unittest import mock
 
 import numpy as np
 
 from batchline.codecs.image.column import open_picture
 from batchline.codecs.image.jpeg import batch
+from batchline.codecs.image.jpeg.colour import LINES_BYTES
 from batchline.codecs.image.jpeg.decoder import decode_next
-from batchline.codecs.image.jpeg.header import read_headers
-from batchline.codecs.image.jpeg.records import DECODED, PICTURE
+from batchline.codecs.image.jpeg.huffman import LANE_BYTES
+from batchline.codecs.image.jpeg.idct import SCRATCH_BYTES, TILE_BYTES
+from batchline.codecs.image.jpeg.records import DECODED
+from batchline.codecs.image.jpeg.tables import TABLES_BYTES
 
 MODES = {1: "gray", 3: "rgb", 4: "rgba"}
 NO_ACCESS = 0
@@ -43,8 +45,22 @@ class Guards:
         buffer[:] = data
         return buffer
 
-    def allocate(self, sizes):
-        return None, [self.empty(size).ctypes.data for size in sizes]
+    def move_buffers(self, records):
+        """A copy of a job's record, in which every buffer has its own pages."""
+        [job] = records = self.copy(records).view(records.dtype)
+        order = ctypes.string_at(int(job["order"]), 8 * int(job["count"]))
+        job["order"] = self.copy(order).ctypes.data
+        places = [(job, "tables", TABLES_BYTES), (job, "scratch", SCRATCH_BYTES), (job, "lines", LINES_BYTES)]
+        places += [(lane, "coefficients", LANE_BYTES) for lane in job["lanes"]]
+        for slot in job["slots"][: job["slot_count"]]:
+            places += (
+                (slot, "tile", TILE_BYTES),
+                (slot, "stream", job["stream_bytes"]),
+                (slot, "planes", job["planes_bytes"]),
+            )
+        for record, name, size in places:
+            record[name] = self.empty(size).ctypes.data
+        return records
 
 
 def random_box(rng, height, width):
@@ -64,19 +80,19 @@ def decode(files, rng, entries=None, channels=3, guards=None):
     `entries` has an int64 array or None for each file. Those that the kernel fills in are changed in place.
     """
     guards = guards or Guards(at_end=bool(rng.integers(2)), junk=rng.integers(256))
-    pictures, sizes = guards.copy(np.zeros(len(files), PICTURE)).view(PICTURE), np.zeros((len(files), 2), np.int64)
-    pictures["file"], pictures["size"] = [guards.copy(file).ctypes.data for file in files], list(map(len, files))
-    read_headers(pictures, True, sizes)
+    pictures, sizes, _ = batch.read_pictures([guards.copy(file) for file in files], True, 0)
+    pictures = guards.copy(pictures).view(pictures.dtype)
     pictures["is_ordinary"] &= sizes.prod(axis=1) <= MOST_PIXELS
     boxes = np.array([random_box(rng, *size) if size.all() else (0, 0, 0, 0) for size in sizes])
-    with mock.patch.object(batch, "allocate", guards.allocate):
-        job = batch.JpegJob(pictures, boxes, channels, pauses=False)
+    job = batch.JpegJob(pictures, boxes, channels, pauses=False)
+    moved = guards.move_buffers(job.record)
+    moved["slot_count"] = min(moved["slot_count"][0], rng.choice([1, 2, 3, 4, 4, 4, 4]))  # as with huge pictures
     targets = list(map(guards.empty, pictures["target_size"]))
     pictures["target"] = [target.ctypes.data for target in targets]
     held = {number: guards.copy(entry) for number, entry in enumerate(entries or ()) if entry is not None}
     for number, entry in held.items():
         pictures["entry"][number], pictures["points"][number] = entry.ctypes.data, len(entry) // 8 - 1
-    assert decode_next(guards.copy(job.record).ctypes.data) == -1
+    assert decode_next(moved.ctypes.data) == -1
     for number, entry in held.items():
         entries[number][:] = entry.view(np.int64)
     return [

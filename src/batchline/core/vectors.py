@@ -33,6 +33,16 @@ class Operand:
         """Write `operand` at this address."""
         self.builder.store(operand.value, self.builder.inttoptr(self.value, operand.value.type.as_pointer()), align=1)
 
+    def prefetch(self) -> None:
+        """Ask for the memory at this address, which need not be valid."""
+        from llvmlite import ir
+
+        pointer = self.builder.inttoptr(self.value, _type(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[_type(32)] * 3])
+        for_reading, keep_close, data = map(_type(32), (0, 3, 1))
+        function = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        self.builder.call(function, [pointer, for_reading, keep_close, data])
+
     def signed(self, bits: int) -> Self:
         """In integers of another size: extended by the sign, or cut."""
         convert = self.builder.sext if bits > self.bits else self.builder.trunc
@@ -200,6 +210,11 @@ _define(call, lambda types, *_: types.int64(types.int64, types.int64), _emit_cal
 def vector_bytes(address: Operand) -> Operand:
     """The size of the vectors in which to go through memory from an address: a constant of the processor."""
     return address.constant(address.vector_bytes)
+
+
+@machine_code
+def prefetch(address: Operand) -> None:
+    address.prefetch()
 
 
 @machine_code

@@ -1,10 +1,11 @@
 """Columns of encoded images, which decode upright and in one chosen mode."""
 
+import importlib
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,15 +23,13 @@ from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
 
 if TYPE_CHECKING:
-    from batchline.codecs.image.jpeg.batch import JpegBoxes
+    from batchline.codecs.image.jpeg.batch import JpegJob
     from batchline.codecs.image.jpeg.index import JpegIndex
     from batchline.codecs.image.jpeg.records import Pictures
 
 MODES = ("rgb", "gray", "rgba", "native")
 JPEG_SWITCH = "BATCHLINE_JPEG_CROP"
 FEW_JPEGS = 3  # fewer cannot keep the kernel's lanes busy, unless they are indexed
-LEAST_INDEXED_BYTES = 12_000  # a smaller file is decoded about as soon as its entry in the index is read
-LIBJPEG_FILE_SECONDS, LIBJPEG_BYTE_SECONDS = 15e-6, 5e-9  # more than the kernel takes
 SNIFFED_FILES = 4
 LOAD_BYTES = 1 << 24
 
@@ -63,7 +62,7 @@ class EncodedImages(Encoded):
         if mode not in MODES:
             raise unknown_name("image mode", mode, MODES)
         self.mode, self.exif = mode, exif
-        self.usual_bytes = LOAD_BYTES // 64  # of a file
+        self.usual_bytes, self.has_jpegs = LOAD_BYTES // 64, False  # as far as its files have been seen
         self.field = Field("image", np.dtype(np.uint8), (None, None, *CHANNELS.get(mode, ())))
         buffers.keep_temporaries()  # faulting each picture's pages in would add a fifth to its decoding
         if mode == "native" and len(self):
@@ -106,22 +105,19 @@ class ImageBatch:
 
     def __init__(self, column: EncodedImages, rows: Rows, crops: bool) -> None:
         self.column, self.rows = column, rows
-        self.jpegs: Pictures | None = None
+        self.jpegs: Pictures | None = None  # the kernel's record of each file, if it is in use
         self.others: dict[int, Picture] = {}
         with stage("read"):
             self.files = column.blobs.fetch(rows)
         with stage("decode"):
-            if self._kernel_pays(crops):
-                from batchline.codecs.image.jpeg.batch import read_pictures
-
-                self.jpegs, self.sizes = read_pictures(self.files, column.exif)
-                if column.mode == "native":  # the kernel gives all rows the field's form
-                    is_like_field = (self.jpegs["components"] == column.channels) & (column.field.dtype == np.uint8)
-                    self.jpegs["is_ordinary"] &= is_like_field
-                for slot in np.flatnonzero(self.jpegs["is_ordinary"] == 0).tolist():
-                    self.sizes[slot] = self._picture(slot).size
-            else:
+            if not self._kernel_pays(crops):
                 self.sizes = np.array([self._picture(slot).size for slot in range(len(rows))], np.int64).reshape(-1, 2)
+                return
+            # The kernel gives every row the field's form, which in the native mode must be the file's.
+            components = 0 if column.mode != "native" else column.channels if column.field.dtype == np.uint8 else -1
+            self.jpegs, self.sizes, count = _jpeg_kernel().read_pictures(self.files, column.exif, components)
+            for slot in np.flatnonzero(self.sizes[:, 0] == 0).tolist() if count < len(rows) else ():
+                self.sizes[slot] = self._picture(slot).size
 
     def decode_all(self, part: slice = slice(None)) -> list[Pixels]:
         """The pixels of all the rows, or of some."""
@@ -129,12 +125,10 @@ class ImageBatch:
         with stage("decode"):
             if self.jpegs is None or len(slots) < FEW_JPEGS:
                 return list(map(self._decode, slots))
-            from batchline.codecs.image.jpeg.batch import decode_whole
-
-            decoded = decode_whole(self.jpegs[part], self.sizes[part], self.column.field.shape[2:])
-            for place in [place for place, pixels in enumerate(decoded) if pixels is None]:
+            decoded, left = _jpeg_kernel().decode_whole(self.jpegs[part], self.sizes[part], self.column.field.shape[2:])
+            for place in left:
                 decoded[place] = self._decode(slots[place])
-            return decoded
+            return decoded  # type: ignore[no-any-return]
 
     def decode_like_field(self, slot: int) -> Pixels:
         """One row's pixels, without the kernel, for code that trusts the field's dtype and channels."""
@@ -143,31 +137,23 @@ class ImageBatch:
             self._check_like_first_row(slot, pixels)
         return pixels
 
-    def jpeg_boxes(self, part: slice, boxes: Rows) -> "JpegBoxes | None":
-        """The kernel's job of decoding a box of each of these rows, if it is in use."""
+    def jpeg_job(self, part: slice, boxes: Rows) -> "JpegJob | None":
+        """The kernel's job of decoding a box of each of these rows, for a renderer, if it is in use."""
         if self.jpegs is None:
             return None
-        from batchline.codecs.image.jpeg.batch import JpegBoxes
-
-        jpegs = self.jpegs[part].copy()
-        job = JpegBoxes(jpegs, boxes, self.column.channels)
-        if np.count_nonzero(is_indexed := job.is_cropped & (jpegs["size"] >= LEAST_INDEXED_BYTES)):
-            job.use_index(self.column.jpeg_index, self.rows[part], is_indexed)
+        job: JpegJob = _jpeg_kernel().JpegJob(self.jpegs[part], boxes, self.column.channels, pauses=True)
+        if job.can_use_index:
+            job.use_index(self.column.jpeg_index, self.rows[part])
         return job
 
     def _kernel_pays(self, crops: bool) -> bool:
-        files = self.files
-        if len(files) < (1 if crops else FEW_JPEGS):
+        files, count = self.files, len(self.rows)
+        if count < (1 if crops else FEW_JPEGS) or os.environ.get(JPEG_SWITCH) == "0":
             return False
-        size = int(files.lengths.sum()) if isinstance(files, RaggedBytes) else sum(map(len, files))
-        self.column.usual_bytes = size // len(files) + 1
-        if (len(files) < FEW_JPEGS and size < LEAST_INDEXED_BYTES) or os.environ.get(JPEG_SWITCH) == "0":
-            return False
-        if not any(file[:2] == b"\xff\xd8" for file in files[:SNIFFED_FILES]):
-            return False
-        from batchline.codecs.image.jpeg.decoder import decode_next
-
-        return decode_next.worth_loading(len(files) * LIBJPEG_FILE_SECONDS + size * LIBJPEG_BYTE_SECONDS)
+        size = sum(files.lengths.tolist()) if isinstance(files, RaggedBytes) else sum(map(len, files))
+        self.column.usual_bytes = size // count + 1
+        self.column.has_jpegs = self.column.has_jpegs or ".jpg" in map(image_suffix, files[:SNIFFED_FILES])
+        return self.column.has_jpegs and _jpeg_kernel().kernel_pays(count, size, needs_index=count < FEW_JPEGS)
 
     def _picture(self, slot: int) -> Picture:
         if slot not in self.others:
@@ -196,6 +182,12 @@ class ImageBatch:
 
     def _bad_record(self, slot: int, predicate: object) -> RecordError:
         return RecordError(f"{self.column.blobs.where(int(self.rows[slot]))} {predicate}")
+
+
+@cache
+def _jpeg_kernel() -> Any:
+    """Its modules take some milliseconds to import, which a program that decodes few pictures is spared."""
+    return importlib.import_module("batchline.codecs.image.jpeg.batch")
 
 
 def open_picture(data: Buffer) -> Picture:

@@ -16,7 +16,7 @@ from batchline.ops.image.plan import Plans
 from batchline.ops.image.renderer import Decoding, Planner, Renderer, SourceImages, images_in_arrays
 
 if TYPE_CHECKING:
-    from batchline.codecs.image.jpeg.batch import JpegBoxes
+    from batchline.codecs.image.jpeg.batch import JpegJob
 
 CACHED_PIXELS = 1 << 18  # decoded one by one at a time, so that they are still in the processor's cache when rendered
 KERNEL_PIXELS = 1 << 22  # given to the JPEG kernel at a time, where each result has memory of its own
@@ -44,7 +44,7 @@ def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: 
         source_boxes(plans, renderer.rendering.method, boxes)
         groups = [slice(0, len(plans))]
         for group in groups if renderer.field.is_dense else _pixel_groups(plans["length"].prod(axis=1), KERNEL_PIXELS):
-            if (job := files.jpeg_boxes(group, boxes[group])) is None:
+            if (job := files.jpeg_job(group, boxes[group])) is None:
                 yield from _one_by_one(files, np.arange(group.start, group.stop), start, plans, renderer)
                 continue
             others = partial(_left_by_kernel, job, files, group.start, plans, renderer)
@@ -53,10 +53,10 @@ def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: 
 
 
 def _left_by_kernel(
-    job: "JpegBoxes", files: ImageBatch, first: int, plans: Plans, renderer: Renderer
+    job: "JpegJob", files: ImageBatch, first: int, plans: Plans, renderer: Renderer
 ) -> Iterable[SourceImages]:
     slots = job.finish()
-    return _one_by_one(files, first + slots, -first, plans, renderer) if len(slots) else ()
+    return _one_by_one(files, np.add(slots, first), -first, plans, renderer) if slots else ()
 
 
 def _one_by_one(
@@ -72,5 +72,7 @@ def _one_by_one(
 def _pixel_groups(areas: Rows, pixels: int) -> Iterator[slice]:
     """Runs of images that have about so many pixels together, or one larger image."""
     numbers = areas.cumsum() // pixels
+    if not numbers[-1]:
+        return iter([slice(0, len(areas))])
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
     return map(slice, starts, [*starts[1:], len(areas)])

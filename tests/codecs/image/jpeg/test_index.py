@@ -6,7 +6,7 @@ import pytest
 from picture_files import by_pillow, column_of, picture, saved
 
 import batchline as bl
-from batchline.codecs.image.jpeg.batch import JpegBoxes
+from batchline.codecs.image.jpeg.batch import JpegJob
 from batchline.codecs.image.jpeg.records import DECODED
 from batchline.core import jit
 from batchline.core.rows import fixed_keys
@@ -18,14 +18,14 @@ decoded_counts, noted_sizes = [], []
 @pytest.fixture(autouse=True)
 def walks(monkeypatch):
     """The size of each file that was decoded from end to end, to note its points."""
-    finish = JpegBoxes.finish
+    finish = JpegJob.finish
 
     def counting(job):
         decoded_counts.append(np.count_nonzero(job.pictures["outcome"] == DECODED))
         noted_sizes.extend(job.pictures["size"][job.pictures["has_new_entry"] > 0].tolist())
         return finish(job)
 
-    monkeypatch.setattr(JpegBoxes, "finish", counting)
+    monkeypatch.setattr(JpegJob, "finish", counting)
     monkeypatch.setattr(jit, "forced", True)
     noted_sizes.clear()
     return noted_sizes

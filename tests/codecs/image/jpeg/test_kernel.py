@@ -51,8 +51,8 @@ def test_every_colour():
     luma = np.random.default_rng(0).choice(np.uint8([0, 100, 128, 255]), blue.shape)
     planes = np.dstack([luma, blue, red]).repeat(8, 0).repeat(8, 1)
     files = [saved(Image.frombytes("YCbCr", planes.shape[:2], planes), "JPEG", quality=100, subsampling=0)]
-    [pixels] = batch.decode_whole(*batch.read_pictures(files, True), (3,))
-    assert np.array_equal(pixels, simplejpeg.decode_jpeg(files[0]))
+    [pixels], left = batch.decode_whole(*batch.read_pictures(files, True, 0)[:2], (3,))
+    assert not left and np.array_equal(pixels, simplejpeg.decode_jpeg(files[0]))
 
 
 @pytest.mark.parametrize("size", [(9, 65_500), (65_500, 9)])
@@ -145,18 +145,10 @@ def test_unusual_files_are_left_to_libjpeg():
     assert check([*files, sound + b"more"], np.random.default_rng(0)) == [False] * len(files) + [True]
 
 
-def test_pictures_too_large_to_lie_side_by_side(monkeypatch):
-    rng = np.random.default_rng(0)
-    files = [ordinary_jpeg(rng) for _ in range(12)]
-    for room in 0, 60_000:
-        monkeypatch.setattr(batch, "SLOTS_BYTES", room)
-        assert all(check(files, rng, blank_entries(rng, files)))
-
-
 def test_the_guards_catch_a_buffer_that_is_too_small():
     script = """
 import numpy as np, guarded_jpeg, jpeg_files
-guarded_jpeg.batch.SCRATCH_BYTES -= 1024
+guarded_jpeg.SCRATCH_BYTES -= 1024
 rng = np.random.default_rng(0)
 for _ in range(20):
     guarded_jpeg.decode([jpeg_files.ordinary_jpeg(rng)], rng)

@@ -4,6 +4,7 @@ The kernel has a file for each stage. Numbers such as B.2.2 are sections of the 
 
     header    marker segments to a PICTURE record, or the verdict that the file is not ordinary
     window    the MCUs and the memory that a box of the picture needs
+    job       the order of a batch's pictures, and the place of each buffer
     stream    the scan without its stuffed bytes and restart markers
     tables    Huffman table definitions to lookup tables
     huffman   bits to coefficients, in four streams at once

@@ -9,7 +9,7 @@ flaw that libjpeg would, but only the window is transformed.
 
 Safety: a lane begins a run only at a position within its restart interval, and a span ends within the picture and that
 interval. A slot is freed only once no lane is in it. While a lane is idle, the others are in at most LANES - 1 slots,
-so one set of tables is unused. Buffers have the sizes that `place_windows` gave.
+so one set of tables is unused. Buffers have the sizes that `measure_job` found.
 """
 
 from batchline.codecs.image.jpeg.colour import write_pixels
@@ -32,7 +32,7 @@ from batchline.codecs.image.jpeg.stream import interval_start, unstuff
 from batchline.codecs.image.jpeg.tables import build_set, clear_table, is_built_from
 from batchline.codecs.image.jpeg.window import place_blocks
 from batchline.core.jit import kernel, routine
-from batchline.core.vectors import fill_64_bytes, load_64, load_i16, record_at
+from batchline.core.vectors import fill_64_bytes, load_64, load_i16, prefetch, record_at
 
 PICTURE_BYTES = PICTURE.itemsize
 FINISHED = -1
@@ -73,7 +73,7 @@ def decode_next(address: int) -> int:
         write_pixels(picture, slot.planes, job.lines, job.channels)
         if slot.is_noting:
             seal_entry(slot, picture)
-        picture.outcome = DECODED
+        picture.outcome, job.decoded, job.new_entries = DECODED, job.decoded + 1, job.new_entries + slot.is_noting
         if job.pauses:
             return int(slot.number)
 
@@ -227,6 +227,7 @@ def _collect_run(lane: Record, slot: Record, picture: Record, scratch: int) -> b
                 place = slot.staged
                 slot.staged_at[place] = block.origin + row * block.down + column * block.across
                 slot.staged_stride[place], slot.staged = block.stride, place + 1
+                prefetch(slot.staged_at[place] + (column & 7) * block.stride + 64)  # where the next blocks will go
                 stage_block(at, dc, block.quantization, slot.tile, place)
                 if place + 1 == TILE_BLOCKS:
                     is_exact &= transform_tile(slot, scratch)

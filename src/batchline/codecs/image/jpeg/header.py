@@ -26,7 +26,7 @@ from batchline.codecs.image.jpeg.libjpeg import (
 )
 from batchline.codecs.image.jpeg.records import LARGEST_FILE, Pictures, Record
 from batchline.codecs.image.pixels import MAX_PIXELS, TURNS, number_at, orientation_number
-from batchline.core.jit import Bytes, OutInts2D, kernel, routine
+from batchline.core.jit import Bytes, Ints, OutInts2D, kernel, routine
 from batchline.core.vectors import record_at
 
 FILE = np.dtype([("data", np.uint8, LARGEST_FILE)])
@@ -39,14 +39,23 @@ YCBCR_TRANSFORM = 1
 
 
 @kernel(nogil=False, _nrt=False)
-def read_headers(pictures: Pictures, uses_exif: bool, sizes: OutInts2D) -> None:
-    """Fill in the records, and the upright height and width of the ordinary files."""
+def read_headers(
+    data: Bytes, starts: Ints, ends: Ints, uses_exif: bool, components: int, pictures: Pictures, sizes: OutInts2D
+) -> int:
+    """Fill in each file's record, and the upright height and width of the ordinary ones. Returns how many those are."""
+    count = 0
     for number in range(len(pictures)):
         picture = pictures[number]
-        if picture.size < LARGEST_FILE and _read_header(picture, record_at(picture.file, FILE).data[: picture.size]):
+        picture.file, picture.size = np.int64(data.ctypes.data) + starts[number], ends[number] - starts[number]
+        is_read = picture.size < LARGEST_FILE and _read_header(
+            picture, record_at(picture.file, FILE).data[: picture.size]
+        )
+        if is_read and (not components or components == picture.components):
             picture.orientation *= uses_exif
             picture.is_ordinary, transposes = True, TURNS[picture.orientation, 2]
             sizes[number, transposes], sizes[number, 1 - transposes] = picture.height, picture.width
+            count += 1
+    return count
 
 
 @routine

@@ -11,17 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from batchline.codecs.image.jpeg.records import Pictures
+from batchline.codecs.image.jpeg.records import Jobs, Pictures
 from batchline.core.jit import Bytes, Ints, OutInts, kernel, routine
 from batchline.core.libc import close, ftruncate, lseek, open_file, pread, pwrite, write
 from batchline.core.rows import Rows
-from batchline.core.vectors import store_64
+from batchline.core.vectors import load_64, store_64
 from batchline.storage import cache
 from batchline.storage.blobs import Blobs
 
 KIND, VERSION = "jpeg-index", 2
 NUMBER = 8  # the bytes of an offset, a checksum or a point
-JPEG_BYTES_PER_POINT = 200  # so entries take 4% of the data
 MOST_WASTE = 1 / 6  # of the file, in entries that were replaced; so it stays under 5%
 READING, WRITING, APPENDING = (flags | os.O_CLOEXEC for flags in (os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND))
 
@@ -34,22 +33,19 @@ class JpegIndex:
         self.key, self.source = f"{VERSION}:{blobs.identity}", blobs.where(0)
         self.path: Bytes = np.zeros(1, np.uint8)  # as the system takes it; empty until the file is first needed
 
-    def read(self, pictures: Pictures, rows: Rows) -> object:
-        """Give an entry, not yet checked, to each picture that has `points`. They last as long as the result does."""
-        memory = np.empty(1 + len(pictures) + int(pictures["points"].sum()), np.int64)
-        if not _read_entries(self.path, pictures, rows, memory):  # it is new, or has been deleted
+    def read(self, job: Jobs, pictures: Pictures, rows: Rows) -> None:
+        """Give an entry, not yet checked, to each of the job's pictures that has `points`."""
+        if not _read_entries(self.path, job, pictures, rows):  # it is new, or has been deleted
             with suppress(OSError):
                 path = cache.growing_entry(KIND, self.key, source=self.source)
                 if len(self.path) == 1 and not path.stat().st_size:
                     self._drop_outgrown(path)
                 self.path = np.frombuffer(os.fsencode(path) + b"\0", np.uint8)
-                _read_entries(self.path, pictures, rows, memory)
-        return memory
+                _read_entries(self.path, job, pictures, rows)
 
     def write(self, pictures: Pictures, rows: Rows) -> None:
         """Add the entries that the decoder has made."""
-        if np.count_nonzero(pictures["has_new_entry"]):
-            _write_entries(self.path, pictures, rows, NUMBER * len(self.blobs), np.empty(1, np.int64))
+        _write_entries(self.path, pictures, rows, NUMBER * len(self.blobs), np.empty(1, np.int64))
 
     def _drop_outgrown(self, own: Path) -> None:
         """Delete the indexes of this data from before pictures were added or removed.
@@ -65,28 +61,27 @@ class JpegIndex:
 
 
 @routine
-def _number_at(file: int, offset: int, spare: OutInts) -> int:
-    """Zero where the file has none."""
-    return int(spare[0]) if pread(file, spare.ctypes.data, NUMBER, offset) == NUMBER else 0
+def _number_at(file: int, offset: int, spare: int) -> int:
+    """Zero where the file has none. `spare` is the address of room for a number."""
+    return load_64(spare) if pread(file, spare, NUMBER, offset) == NUMBER else 0
 
 
 @routine
-def _put_number(file: int, offset: int, number: int, spare: OutInts) -> None:
-    spare[0] = number
-    pwrite(file, spare.ctypes.data, NUMBER, offset)
+def _put_number(file: int, offset: int, number: int, spare: int) -> None:
+    store_64(spare, number)
+    pwrite(file, spare, NUMBER, offset)
 
 
 @kernel(_nrt=False)
-def _read_entries(path: Bytes, pictures: Pictures, rows: Ints, memory: OutInts) -> bool:
+def _read_entries(path: Bytes, jobs: Jobs, pictures: Pictures, rows: Ints) -> bool:
     """Tells whether the file is there. If not, no picture gets an entry."""
-    file = open_file(path.ctypes.data, READING)
+    file, entry = open_file(path.ctypes.data, READING), jobs[0].entries
     if file < 0:
         return False
-    entry = np.int64(memory.ctypes.data) + NUMBER
     for number in range(len(pictures)):
         picture = pictures[number]
         if picture.points:
-            offset, size = _number_at(file, NUMBER * rows[number], memory), NUMBER * (1 + picture.points)
+            offset, size = _number_at(file, NUMBER * rows[number], entry), NUMBER * (1 + picture.points)
             if not offset or pread(file, entry, size, offset) != size:
                 store_64(entry, 0)  # the memory may have held this very entry before
             picture.entry, picture.had_entry, entry = entry, offset != 0, entry + size
@@ -95,8 +90,9 @@ def _read_entries(path: Bytes, pictures: Pictures, rows: Ints, memory: OutInts) 
 
 
 @kernel(_nrt=False)
-def _write_entries(path: Bytes, pictures: Pictures, rows: Ints, waste_at: int, spare: OutInts) -> None:
+def _write_entries(path: Bytes, pictures: Pictures, rows: Ints, waste_at: int, room: OutInts) -> None:
     file, end = open_file(path.ctypes.data, WRITING), open_file(path.ctypes.data, APPENDING)
+    spare = int(np.int64(room.ctypes.data))
     for number in range(len(pictures) if min(file, end) >= 0 else 0):
         picture, offset_at = pictures[number], NUMBER * rows[number]
         if not picture.has_new_entry:

@@ -29,7 +29,7 @@ def _record(numbers: str, **others: Any) -> np.dtype[np.void]:
     return np.dtype([*((name, np.int64) for name in numbers.split()), *arrays], align=True)
 
 
-# One file of a batch. All of it is zero, but for `file` and `size`, until a stage fills it in.
+# One file of a batch. All of it is zero until a stage fills it in.
 PICTURE = _record(
     "file size "  # the address and length of its bytes
     # From `header`. Offsets count from the start of the file. `interval` is the MCUs between restart markers.
@@ -48,8 +48,6 @@ PICTURE = _record(
     definition=HUFFMAN_TABLES,  # the offset of each Huffman table's definition
     definition_size=HUFFMAN_TABLES,  # zero if there is none
 )
-_PICTURE: Any = PICTURE
-Pictures = Annotated[NDArray[np.void], (_PICTURE, 1, True)]
 
 # One block of every MCU. In the MCU at (row, column), its samples begin at `origin + row * down + column * across`.
 MCU_BLOCK = _record("component quantization origin down across stride")
@@ -79,10 +77,17 @@ LANE = _record(
 
 # One call's worth of pictures, and the memory to decode them in.
 JOB = _record(
-    "pictures order count taken "  # the records; the numbers of those to decode; how many these are, and are begun
+    "pictures count file_bytes "  # the address of the records; how many are ordinary, and the size of those
     "channels pauses "  # of the pixels; whether the kernel returns after each picture
-    "tables scratch lines "  # buffers
-    "slot_count built_sets",
+    "order tables scratch lines pixels entries "  # buffers; the first has the numbers of the pictures to decode
+    "stream_bytes planes_bytes pixels_bytes entries_bytes "  # the sizes of those that vary
+    "slot_count built_sets "  # how many slots and sets of tables there are
+    "taken decoded new_entries",  # how many pictures have been begun, have been decoded, and have got points
     slots=(SLOT, LANES),
     lanes=(LANE, LANES),
 )
+
+_PICTURE: Any = PICTURE
+_JOB: Any = JOB
+Pictures = Annotated[NDArray[np.void], (_PICTURE, 1, True)]
+Jobs = Annotated[NDArray[np.void], (_JOB, 1, True)]  # only ever one

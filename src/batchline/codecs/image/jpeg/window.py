@@ -4,26 +4,14 @@ The window is the MCUs that the box depends on. Its samples lie in one plane for
 Rows have SLACK bytes between them, and so has the first before it.
 """
 
-from batchline.codecs.image.jpeg.records import SLACK, Pictures, Record
-from batchline.codecs.image.jpeg.stream import stream_bytes
+from batchline.codecs.image.jpeg.records import SLACK, Record
 from batchline.codecs.image.pixels import TURNS
-from batchline.core.jit import Ints, OutInts2D, kernel, routine
-
-
-@kernel(nogil=False, _nrt=False)
-def place_windows(pictures: Pictures, order: Ints, boxes: OutInts2D, channels: int) -> tuple[int, int, int]:
-    """Note each picture's upright box. Returns the most bytes that any needs for its stream, planes and pixels."""
-    stream = planes = pixels = 0
-    for number in order:
-        picture = pictures[number]
-        _place(picture, boxes[number, 0], boxes[number, 1], boxes[number, 2], boxes[number, 3], channels)
-        stream, planes = max(stream, stream_bytes(picture)), max(planes, plane_start(picture, picture.components))
-        pixels = max(pixels, picture.target_size)
-    return stream, planes, pixels
+from batchline.core.jit import routine
 
 
 @routine
-def _place(picture: Record, top: int, left: int, bottom: int, right: int, channels: int) -> None:
+def place_window(picture: Record, top: int, left: int, bottom: int, right: int, channels: int) -> None:
+    """Note the upright box that is to be decoded."""
     picture.target_size = (bottom - top) * (right - left) * channels
     corner, down, across = 0, (right - left) * channels, channels
     if TURNS[picture.orientation, 2]:

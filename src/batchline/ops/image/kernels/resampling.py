@@ -19,6 +19,7 @@ from batchline.ops.image.kernels.simd import (
     address_of,
     empty_sum,
     peek,
+    prefetch,
     size_of,
     store,
     store_sum,
@@ -26,6 +27,7 @@ from batchline.ops.image.kernels.simd import (
 )
 from batchline.ops.image.plan import ALIASED_BICUBIC, ALIASED_BILINEAR, BICUBIC, NEAREST, NEAREST_EXACT, NO_FILTER
 
+FAR_COLUMNS = 3000  # with more, a picture is too large for the processor's nearer caches
 FIRST, COUNT, WEIGHTS = range(3)  # the columns of a table of taps
 
 
@@ -137,6 +139,9 @@ def _transpose(dtype: Any, source: ImageView, rows: int, columns: int, target: i
     if size == 1 and source.across == 1 and columns >= LANES:
         for start in range(0, columns, LANES):
             column = start if start + LANES < columns else columns - LANES
+            if start % 64 == 0 and columns > FAR_COLUMNS:  # the processor does not foresee so many rows at once
+                for row in range(rows):
+                    prefetch(source.address + row * source.down + start + 128)
             transpose_bytes(source.address + column, source.down, rows, target + column * line, line)
     else:
         for column in range(columns):
