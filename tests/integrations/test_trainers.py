@@ -79,6 +79,10 @@ def test_accumulation_ends_with_the_epoch(ranks):
     assert ranks[0]["mistakes"]["synced"] == [False, True, False, True, True] * 2
 
 
+def test_batches_that_cannot_be_gathered_are_announced(ranks):
+    assert 'last="pad"' in ranks[0]["mistakes"]["warning"]
+
+
 def test_skipping_and_sharding_twice_raise(ranks):
     skipping, sharding = ranks[1]["mistakes"]["errors"]
     assert "register_for_checkpointing" in skipping and "rows would be lost" in sharding

@@ -1,9 +1,11 @@
 """What each rank runs under torchrun: `trainers_job.py FOLDER`. It runs the manual's recipes, whole and broken off."""
 
+import itertools
 import json
 import os
 import re
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,8 +69,9 @@ def stock_trainer(folder):
 def with_accelerate():
     accelerator = Accelerator(gradient_accumulation_steps=2)
     loader, synced = accelerator.prepare(bl.Loader(dataset(ROWS), 3, shard=True, to="torch")), []
-    for _ in range(2):
-        for _ in loader:
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        for _ in itertools.chain(loader, loader):
             with accelerator.accumulate():
                 synced.append(accelerator.sync_gradients)
 
@@ -84,7 +87,7 @@ def with_accelerate():
             list(iter(mistake))
         except bl.Error as error:
             errors.append(str(error))
-    return {"synced": synced, "errors": errors}
+    return {"synced": synced, "errors": errors, "warning": str(warned[0].message)}
 
 
 if __name__ == "__main__":

@@ -298,6 +298,8 @@ class Loader:
         try:
             is_sharded = self._wants_shard or shard != ALONE
             with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_sharded) as status:
+                if self._schedule.last == "keep" and not self._order.is_random:
+                    status.warn_if_uneven(self._order.count, shard.world_size)
                 for result in self._maker.target.deliver(results, self.names):
                     for number, batch in enumerate(result.batches):  # this loop is most of what a cheap step costs
                         if number in result.skipped:

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -87,8 +88,18 @@ def refuse_second_sharding() -> None:
 class LoopStatus:
     """What accelerate asks of the running loader, in `gather_for_metrics` and `accumulate`."""
 
+    is_watched: bool
     remainder: int = 0
     end_of_dataloader: bool = False
+
+    def warn_if_uneven(self, rows: int, world_size: int) -> None:
+        """Gathering unequal batches hangs or aborts, with no word of why. Whether the loop gathers cannot be known."""
+        if self.is_watched and rows % world_size:
+            warnings.warn(
+                f"The {world_size} ranks' last batches differ in size, so accelerate could not gather them. For "
+                'gather_for_metrics, give the Loader last="pad". Sums that you reduce are right as it is.',
+                stacklevel=3,
+            )
 
     def end(self, real_rows: int) -> None:
         """Mark the last step. If it may have filler, `real_rows` counts the others, over all ranks."""
@@ -98,9 +109,9 @@ class LoopStatus:
 @contextmanager
 def loop_status(is_sharded: bool) -> Iterator[LoopStatus]:
     """A loop's status. If the Loader `is_sharded`, accelerate sees it, as it does its own loaders'."""
-    status = LoopStatus()
     state = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
     state = state() if is_sharded and state and state._shared_state else None
+    status = LoopStatus(is_watched=state is not None)
     if state:
         state._add_dataloader(status)
     try:
