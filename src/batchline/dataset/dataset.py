@@ -251,7 +251,7 @@ class Dataset:
         groups = self._op_groups([*(function or {}).items(), *ops.items()])
         added = self._added_fields(groups)
         if later := {names: groups.pop(names) for names in list(groups) if not added.isdisjoint(names)}:
-            return self.map(groups).map(later)
+            return self.map(dict(groups.items())).map(dict(later.items()))
         return self._with(map_fields(self.columns, groups))
 
     def annotate(

@@ -159,3 +159,19 @@ def test_a_long_file_is_not_read_whole_for_a_clip(suffix, monkeypatch):
         read.clear()
         assert len(ds[row]["audio"]) > 4000
         assert 0 < sum(read) < path.stat().st_size / 8
+
+
+@pytest.mark.parametrize("name", ["plain.mp4", "h264.avi"])
+def test_frames_that_are_shown_before_the_damaged_frame_they_depend_on(tmp_path, name):
+    recipe = f"{H264} -x264-params b-adapt=0:scenecut=0:b-pyramid=none -an"
+    path = made(f"b_frames_{name}", recipe)
+    data, whole = bytearray(path.read_bytes()), frames_of(path)
+    start, size = packets_of(path)[5]  # frame 8, on which frames 5 to 7 depend
+    data[start + 12 : start + size] = b"\xff" * (size - 12)
+    ds = opened(tmp_path, name, bytes(data))
+    with pytest.raises(bl.RecordError):
+        ds[0]
+    for first in range(9):
+        with contextlib.suppress(bl.RecordError):
+            clip = bl.VideoClip(1).of_file(ds["video"], 0, (first + 0.5) / len(whole))
+            assert any(np.array_equal(clip[0], frame) for frame in whole)

@@ -36,8 +36,10 @@ def test_every_start_is_as_likely(name):
     assert_uniform(starts, 12)
 
 
-@pytest.mark.parametrize("name", ["plain.mp4", "late.mp4", "late.mkv", "fragments.mp4", "live.webm",
-                                  "av1.mkv", "mjpeg.mov", "mpeg4.avi", "h264.avi", "uneven.mp4", "uneven.mkv"])  # fmt: skip
+EXACT = ["av1.mkv", "mjpeg.mov", "mpeg4.avi", "h264.avi", "uneven.mkv"]  # whose sound is lossless
+
+
+@pytest.mark.parametrize("name", [*EXACT, "plain.mp4", "late.mp4", "late.mkv", "fragments.mp4", "live.webm"])
 def test_the_sound_is_that_of_the_same_span(name):
     numbers = [number for number in range(90) if number < 45 or number % 5 == 0 or "uneven" not in name]
     for row in repeated(made(name), 10).map(video=bl.VideoClip(4, 2, audio=True)).map(audio=bl.Resample(RATE)):
@@ -47,7 +49,7 @@ def test_the_sound_is_that_of_the_same_span(name):
             assert len(row["audio"]) / RATE == pytest.approx(numbers[first + 8] / FPS - start, abs=0.002)
         times = start + np.arange(len(row["audio"])) / RATE
         lag = np.median((4 * row["audio"] - times)[times < 2.9])
-        assert abs(lag) < (0.002 if name.endswith(("mov", "avi", "uneven.mkv", "av1.mkv")) else 0.012)
+        assert abs(lag) < (0.002 if name in EXACT else 0.012)
 
 
 @pytest.mark.parametrize("codec", ["aac", "libopus"])

@@ -122,7 +122,7 @@ def _pictures(column: EncodedVideos, row: int) -> Iterator[NDArray[np.uint8]]:
 def _filmstrip(pictures: Iterator[NDArray[Any]]) -> Filmstrip:
     kept, step, length, checksum = [], 1, 0, 0
     for length, picture in enumerate(map(np.ascontiguousarray, pictures), 1):
-        checksum = zlib.crc32(picture, checksum)
+        checksum = zlib.crc32(picture.data, checksum)
         if (length - 1) % step == 0:
             kept.append(picture)
         if len(kept) == 2 * STRIP_FRAMES:

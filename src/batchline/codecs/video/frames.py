@@ -1,6 +1,7 @@
 """The frames of a container: all of them, or a run that is found by seeking."""
 
 import heapq
+import itertools
 import math
 import threading
 from bisect import bisect_right
@@ -66,7 +67,7 @@ class PictureTrack:
         packets, decoder = self._stamped(-math.inf), self.demuxer.decoder("video")
         due: list[int] = []
         is_empty = may_skip = True
-        for packet, stamp in _then_flush(packets):
+        for packet, stamp in itertools.chain(packets, [(None, None)]):  # None gives up the frames that are held back
             if stamp is not None:
                 heapq.heappush(due, stamp)
             for frame in decoder.decode(packet):
@@ -101,15 +102,16 @@ class PictureTrack:
                 with suppress(self.demuxer.av.FFmpegError):
                     if frames := self._picked(packets, wanted):
                         return self._timed(frames, ahead.stamps, count * stride)
-        latest: deque[tuple[int, Any]] = deque(maxlen=span + 1)
-        for shown in self:
-            latest.append(shown)
-            if len(latest) > span and latest[0][0] >= ahead.stamps[0]:
+        latest: deque[tuple[int, Any]] = deque(maxlen=span)
+        shown = iter(self)
+        for stamped in shown:
+            latest.append(stamped)
+            if len(latest) == span and latest[0][0] >= ahead.stamps[0]:
                 break
-        else:
-            latest = deque(latest, span)
+        # B-frames depend on frames that are shown after them, so those must be whole too.
+        later = [stamp for stamp, _ in itertools.islice(shown, max(stride, REORDERED_FRAMES))]
         frames = [latest[min(at, len(latest) - 1)][1] for at in range(0, span, stride)]
-        return self._timed(frames, [stamp for stamp, _ in latest], count * stride)
+        return self._timed(frames, [stamp for stamp, _ in latest] + later, count * stride)
 
     def _timed(self, frames: list[Any], stamps: Sequence[int], length: int) -> FrameRun:
         """The time of `length` frames from the first of `stamps`. Those past the end go on at the same pace."""
@@ -141,7 +143,9 @@ class PictureTrack:
 
     def _look_ahead(self, time: float, length: float, through: float = -math.inf) -> _Lookahead:
         """The frame on show at `time`, the `length` after it, and any more up to the timestamp `through`."""
-        packets, stamps, later, now = [], [], 0, time / self.tick + 1e-3
+        packets: list[Any] = []
+        stamps: list[int] = []
+        later, now = 0, time / self.tick + 1e-3  # a little more, for rounding
         for packet, stamp in self._stamped(time):
             if packet.is_keyframe and stamp is not None and stamp <= now:
                 packets, stamps = [], []  # the file's index has left out keyframes
@@ -194,11 +198,6 @@ class PictureTrack:
         finally:
             decoder.skip_frame = "DEFAULT"
         return [found[stamp] for stamp in wanted] if len(found) == len(missing) else None
-
-
-def _then_flush(packets: Iterator[tuple[Any, int | None]]) -> Iterator[tuple[Any, int | None]]:
-    yield from packets
-    yield None, None
 
 
 class Upright:

@@ -54,7 +54,7 @@ class VideoClip(Op):
     def is_random(self) -> bool:  # type: ignore[override]
         return bool(self.random)
 
-    draws_position = is_random  # type: ignore[assignment]
+    draws_position = is_random
 
     @property
     def added_fields(self) -> tuple[str, ...]:  # type: ignore[override]

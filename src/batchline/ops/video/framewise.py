@@ -1,6 +1,7 @@
 """Image ops on video. They are put on a column of pictures, through which each clip's frames are read as rows."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +94,7 @@ class Framewise(DerivedColumn):
 
     def __init__(self, videos: Column, chain: Column) -> None:
         self.chain = chain
-        self.first_frames, *self.links = walk(chain, inputs=_inputs_in_chain)
+        self.first_frames, *self.links = cast(Iterator[DerivedColumn], walk(chain, inputs=_inputs_in_chain))
         self.chain_steps = tuple(dict.fromkeys(step for link in self.links for step in link.steps))
         field = chain.field.replace(
             kind="video" if chain.field.kind == "image" else "array",
@@ -104,7 +105,8 @@ class Framewise(DerivedColumn):
 
     def relinked(self, frames: Column, steps: Any) -> Column:
         """A copy of the chain that begins at `frames`, and draws from these steps."""
-        copies, new_steps = {self.first_frames: frames}, dict(zip(self.chain_steps, steps, strict=True))
+        copies: dict[Column, Column] = {self.first_frames: frames}
+        new_steps = dict(zip(self.chain_steps, steps, strict=True))
         for link in self.links:
             inputs = tuple(copies[part] for part in link.inputs)
             copies[link] = link.replace(inputs=inputs, steps=tuple(new_steps[step] for step in link.steps))
