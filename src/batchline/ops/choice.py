@@ -76,7 +76,8 @@ class ChoiceOp(Op):
     def as_colour_op(self) -> ColourOp | None:
         """The same as one colour op, which needs no pass of its own, if it holds no other kind."""
         ops: list[Any] = [op.as_colour_op if isinstance(op, ChoiceOp) else op for op in self.ops]
-        return _RandomColours(self, ColourOps(ops)) if all(isinstance(op, ColourOp) for op in ops) else None
+        is_colour = all(isinstance(op, ColourOp) for op in ops) and not self.moves_pixels
+        return _RandomColours(self, ColourOps(ops)) if is_colour else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ChoiceOp) and (self.branches, self.shares) == (other.branches, other.shares)

@@ -111,6 +111,23 @@ def test_layouts_sizes_and_fusion_change_nothing():
     assert np.array_equal(run(images, *(step for op in ops for step in (op, bl.Invert(), bl.Invert()))), together)
 
 
+@pytest.mark.parametrize("shape", [(19, 23, 3), (19, 23), (3, 19, 23), (19, 23, 4)])
+def test_normalising_in_the_same_pass_changes_nothing(shape):
+    ds, op = bl.Dataset({"image": noise(30, *shape)}), bl.RandomSolarize(99)
+    channels = min(shape) if len(shape) == 3 else 1
+    normalize = bl.Normalize(np.linspace(0.4, 0.5, channels), np.linspace(0.2, 0.3, channels))
+    for before in [[op], [bl.RandomFlip(), op], [bl.RandAugment()]][: 2 if channels == 4 else 3]:
+        apart = ds.map(image=[*before, bl.Invert(), bl.Invert(), normalize, bl.ChannelsFirst()])["image"][:]
+        for last in [normalize, bl.ChannelsFirst()], [bl.ChannelsFirst(), normalize]:
+            column = ds.map(image=[*before, *last])["image"]
+            assert np.array_equal(column[:], apart) and np.array_equal(column[7], apart[7])
+
+
+def test_rows_that_are_left_alone_keep_every_bit():
+    images = noise(40, 5, 5, 3, dtype=np.float64)
+    assert 8 < (run(images, bl.RandomSolarize(0.5)) == images).all((1, 2, 3)).sum() < 32
+
+
 def test_four_channels_are_each_changed_alone():
     images, ops = noise(2, 20, 30, 4) // np.uint8([2, 3, 4, 5]), [bl.RandomEqualize(p=1), bl.GaussianBlur(3, 1)]
     alone = [run(images[..., channel], *with_all(ops[0]), ops[1]) for channel in range(4)]

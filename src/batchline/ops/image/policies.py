@@ -1,6 +1,5 @@
 """Augmentation policies, which draw for each image a few changes out of many: colour changes and warps."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,21 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.column import Column
 from batchline.core.errors import Error, whole_number
 from batchline.core.field import Field
-from batchline.core.hashing import RandomStep
 from batchline.core.rows import Keys, Rows
-from batchline.ops.base import Op, OpColumn
 from batchline.ops.image import arguments, changes, policy_tables
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.changes import AMOUNT, KIND, SHEAR_X, Changes
 from batchline.ops.image.motions import Motion, checked_fill, unit_draws
 from batchline.ops.image.policy_tables import SUB_POLICIES, TIMM_CHANGES
-from batchline.ops.image.recolouring import recolour, recoloured_field
+from batchline.ops.image.recolouring import ColourOp, recolour
 from batchline.ops.image.warping import TAPS, WarpingOp, Warps, affine_warps
-
-COLOUR_KINDS = changes.LEVEL_KINDS | {changes.SATURATION, changes.SHARPNESS}
 
 
 @dataclass(frozen=True)
@@ -45,10 +39,11 @@ class _PolicyWarp(WarpingOp):
         return affine_warps(sizes, angle=-angles, translate=shifts, shear=np.degrees(np.arctan(slopes)), center=centers)
 
 
-class Policy(Op, ABC):
-    """An op that makes some changes to each image in turn. A subclass gives `draw`."""
+class Policy(ColourOp):
+    """A colour op that also draws warps. It draws levels on the scale of uint8, whatever the images' type."""
 
-    is_random = draws_position = moves_pixels = keeps_lengths = True
+    kinds = changes.LEVEL_KINDS | {changes.SATURATION, changes.SHARPNESS}
+    draws_position = moves_pixels = True
     shifts_by_share = shifts_whole_pixels = True  # a shift is a share of the image's side, and is rounded towards zero
 
     interpolation: Any
@@ -59,32 +54,26 @@ class Policy(Op, ABC):
         interpolation = arguments.interpolation_name(self.interpolation, list(TAPS))
         set_arguments(self, interpolation=interpolation, **checked_fill(self.fill))
 
-    @abstractmethod
-    def draw(self, seeds: Keys) -> Changes:
-        """The changes of the images that have these seeds. Levels are on the scale of uint8."""
-
     def output(self, field: Field) -> Field:
-        return self._warp(self.interpolation).output(recoloured_field(field, COLOUR_KINDS))
-
-    def attach(self, column: Column, step: RandomStep) -> Column:
-        return OpColumn(column, self, step, frees_gil=True)
+        return self._warp(self.interpolation).output(super().output(field))
 
     def motions(self, slots: Rows, seeds: Keys) -> Iterator[Motion]:
         for turn in self.draw(seeds).swapaxes(0, 1):
             for op, own in self._warped(turn):
                 yield Motion(op, slots[own], turn[own])
 
-    def apply(self, batch: NDArray[Any], field: Field, seeds: Keys) -> NDArray[Any]:
+    def last_changes(self, batch: Any, field: Field, seeds: Keys) -> tuple[Any, Changes]:
         drawn = self.draw(seeds)
         if batch.dtype != np.uint8:
             drawn[np.isin(drawn[..., KIND], [changes.SOLARIZE, changes.SOLARIZE_ADD]), AMOUNT] /= 255
-        for turn in drawn.swapaxes(0, 1):
-            batch = recolour(batch, field, np.ascontiguousarray(turn[:, None]), COLOUR_KINDS)
+        for number, turn in enumerate(drawn.swapaxes(0, 1)):
+            if number:
+                batch = recolour(self, drawn[:, number - 1 : number].copy(), batch, field)
             for op, own in self._warped(turn):
                 own_only = np.zeros_like(turn)  # the warp passes over the other rows
                 own_only[own] = turn[own]
                 batch = op.apply(batch, field, own_only)
-        return batch
+        return batch, drawn[:, -1:].copy()
 
     def _warped(self, turn: NDArray[np.float64]) -> Iterator[tuple[_PolicyWarp, Rows]]:
         """The rows that are warped in this turn, with the op that does it."""

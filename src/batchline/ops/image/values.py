@@ -19,7 +19,7 @@ from batchline.ops.image import arguments, fields
 from batchline.ops.image.arguments import ChannelValues, per_channel, set_arguments
 from batchline.ops.image.fields import FLOAT32, KERNEL_DTYPES, SCALE_GAP, AxisOrder, dimensions
 from batchline.ops.image.fusion import FusingOp
-from batchline.ops.image.recolouring import check_bytes_or_floats, check_gray_or_rgb
+from batchline.ops.image.recolouring import check_bytes_or_floats, check_gray_or_rgb, joined_to_colours
 from batchline.ops.image.renderer import Rendering, Scaling
 
 
@@ -68,7 +68,7 @@ class ChannelsFirst(FusingOp):
         return AxisOrder(has_channels=True, channels_first=True).shaped(field, *dimensions(field))
 
     def attach(self, column: Column, step: RandomStep) -> Column:
-        return column if column.field.channels_first else super().attach(column, step)
+        return column if column.field.channels_first else joined_to_colours(super().attach(column, step))
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Normalize(FusingOp):
         order = AxisOrder.if_clear(field)
         is_by_channel = order and (order.has_channels or self._channel_axis(field) is None)
         if is_by_channel and field.dtype in KERNEL_DTYPES and (field.kind == "image" or field.is_dense):
-            return super().attach(column, step)
+            return joined_to_colours(super().attach(column, step))
         return OpColumn(column, self, step)
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: None) -> NDArray[Any]:

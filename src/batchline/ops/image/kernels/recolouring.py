@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.core.jit import Ints, OutBytes, Seeds, array_type, kernel
 from batchline.core.vectors import Operand, call, machine_code, record_at
@@ -12,6 +13,7 @@ from batchline.ops.image.kernels import Doubles2D, typed_kernel, uniform, unit
 from batchline.ops.image.kernels.memory import copy_bytes, pointer
 from batchline.ops.image.kernels.simd import address_of
 
+Factors = Annotated[NDArray[np.float32], array_type(np.float32, 2)]
 InChanges = Annotated[Changes, array_type(np.float64, 3)]
 OutChanges = Annotated[Changes, array_type(np.float64, 3, writable=True)]
 
@@ -55,6 +57,7 @@ def recolour(dtype: type) -> Callable[..., None]:
 
     `kernels` has the address of the kernel for each kind of change, or 0, and last that which measures the gray.
     Interleaved channels are first taken apart, unless the kinds are all such that `flat_kinds` has their bit.
+    `scaling` is empty, or for bytes has each channel's offset and scale, and `out` then gets planes of float32.
     """
     is_bytes, itemsize = dtype == np.uint8, np.dtype(dtype).itemsize
     lanes, task_bytes = RUN_BYTES // itemsize, TASK.itemsize
@@ -68,22 +71,19 @@ def recolour(dtype: type) -> Callable[..., None]:
         flat_kinds: int,
         changes: InChanges,
         kernels: Ints,
+        scaling: Factors,
         memory: OutBytes,
     ) -> None:
         size, address = height * width, address_of(memory)
         apart, planes = size * itemsize, (address + task_bytes + RUN_BYTES) & -RUN_BYTES
         task, in_runs = record_at(address, TASK), size // lanes * lanes if channels == 3 else 0
-        task.height, task.width, task.channels, task.spare = (
-            height,
-            width,
-            channels,
-            (planes + channels * apart + RUN_BYTES) & -RUN_BYTES,
-        )
+        task.height, task.width, task.channels = height, width, channels
+        task.spare = (planes + channels * apart + RUN_BYTES) & -RUN_BYTES
         for i in range(len(changes)):
-            source, target, needs_planes = sources[i], out + i * channels * apart, False
+            source, target, needs_planes = sources[i], out + i * channels * apart, flat_kinds == 0
             for turn in range(changes.shape[1]):
                 needs_planes |= not flat_kinds >> int(changes[i, turn, KIND]) & 1
-            task.image = planes if needs_planes else target
+            task.image = planes if needs_planes or len(scaling) else target
             if needs_planes:
                 for at in range(0, in_runs * itemsize, RUN_BYTES):
                     if is_bytes:
@@ -93,8 +93,8 @@ def recolour(dtype: type) -> Callable[..., None]:
                 for channel in range(channels):
                     for at in range(in_runs, size):
                         pointer(dtype, planes)[channel * size + at] = pointer(dtype, source)[at * channels + channel]
-            elif source != target:
-                copy_bytes(target, source, channels * apart)
+            elif source != task.image:
+                copy_bytes(task.image, source, channels * apart)
             for turn in range(changes.shape[1]):
                 task.kind, task.amount, task.gray = changes[i, turn, KIND], changes[i, turn, AMOUNT], 0
                 task.across, task.down = changes[i, turn, RADIUS_ACROSS], changes[i, turn, RADIUS_DOWN]
@@ -102,7 +102,14 @@ def recolour(dtype: type) -> Callable[..., None]:
                     call(kernels[-1], address)
                 if kernels[task.kind]:
                     call(kernels[task.kind], address)
-            if needs_planes:
+            if is_bytes and len(scaling):
+                for channel in range(channels):
+                    levels = pointer(dtype, planes + channel * size)
+                    floats = pointer(np.float32, out + 4 * (i * channels + channel) * size)
+                    offset, scale = scaling[0, channel], scaling[1, channel]
+                    for at in range(size):
+                        floats[at] = (np.float32(levels[at]) - offset) * scale
+            elif needs_planes:
                 for at in range(0, in_runs * itemsize, RUN_BYTES):
                     if is_bytes:
                         _join_bytes(target + 3 * at, planes + at, apart)
