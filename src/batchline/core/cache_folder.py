@@ -12,6 +12,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -119,7 +120,13 @@ def _lasting_home() -> Path | None:
 
 def _machine() -> str:
     """Stands for one run of a host or container, within which a process id means one process."""
-    marks = os.uname().nodename
+    return _machine_of(os.uname().nodename, os.getpid())
+
+
+@lru_cache(1)
+def _machine_of(host: str, pid: int) -> str:
+    """`pid` only keys the cache, since a child may be in another container."""
+    marks = host
     with suppress(OSError):
         marks += os.readlink("/proc/self/ns/pid")
         marks += Path("/proc/1/stat").read_text(errors="replace").rpartition(")")[2].split()[19]  # its start time

@@ -38,7 +38,7 @@ class Fill:
 
         An array or a list is changed in place. A `Ragged` gives a new one, and `RaggedBytes` a list of buffers.
         """
-        slots = np.flatnonzero(gaps) if gaps.dtype == bool else gaps
+        slots = gaps.nonzero()[0] if gaps.dtype == bool else gaps
         if not len(slots):
             return values
         self.check(rows, slots)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -95,14 +95,11 @@ class _Search:
             for end in range(start, len(steps) + 1):
                 root = "".join(f"{step}/" for step in steps[start:end])
                 self.names[root] = _names_in(self.top + root)
-        self.all_names = "".join(self.names.values())
 
     def marked_above(self, entry: LayoutEntry) -> Iterator[str]:
         """The source's own folder and those above it, outermost first, where they have a marker."""
-        markers = [marker for marker in (*entry.markers, *entry.archives) if _first_text(marker) in self.all_names]
-        for root, names in self.names.items() if markers else ():
-            if any(_has(self.top + root, names, marker) for marker in markers):
-                yield root
+        markers = (*entry.markers, *entry.archives)
+        return (root for root, names in self.names.items() if _has_marker(self.top + root, names, markers))
 
     def listed_paths(self) -> str:
         """The source's folders and its files but for media, one a line. Each begins with a slash."""
@@ -154,21 +151,27 @@ def _names_in(folder: str) -> str:
     return "/".join([*names, ""]) if len(names) <= MOST_NAMES else ""
 
 
-def _has(folder: str, names: str, marker: str) -> bool:
-    if _first_text(marker) not in names:
-        return False
-    first, slash, rest = marker.partition("/")
-    return any(
-        not rest or _has(f"{folder}{name}/", _names_in(folder + name), rest)
+def _has_marker(folder: str, names: str, markers: tuple[str, ...]) -> bool:
+    for name, is_folder, rest in _first_steps(names, markers):
+        path = folder + name
+        if os.path.isdir(path) == is_folder and (not rest or _has_marker(f"{path}/", _names_in(path), (rest,))):
+            return True
+    return False
+
+
+@lru_cache(512)  # the same folders lie above each split, and above each dataset of a project
+def _first_steps(names: str, markers: tuple[str, ...]) -> list[tuple[str, bool, str]]:
+    """Each name with which a marker begins, whether that must be a folder, and the rest of the marker.
+
+    A marker that could be in any subfolder is not looked for.
+    """
+    return [
+        (name, bool(slash), rest)
+        for first, slash, rest in (marker.partition("/") for marker in markers)
+        if first != "*" and longest_literal(f"{first}/") in names
         for name in fnmatch.filter(names.split("/")[:-1], first)
-        if not is_hidden(name) and os.path.isdir(folder + name) == bool(slash)
-    )
-
-
-@cache
-def _first_text(marker: str) -> str:
-    """Text that a folder's names hold if it has the marker. One that could be in any subfolder is not looked for."""
-    return "//" if marker.startswith("*/") else longest_literal(marker.partition("/")[0] + "/")
+        if not is_hidden(name)
+    ]
 
 
 def _marked_inside(entry: LayoutEntry, paths: str) -> list[str]:

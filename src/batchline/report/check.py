@@ -18,9 +18,6 @@ from batchline.formats.file_index import paths_of
 from batchline.loader.recovery import read_readable
 from batchline.opening.catalog import SourceCatalog
 from batchline.opening.recipe import files_read
-from batchline.ops.image.fields import AxisOrder
-from batchline.ops.image.mask_ops import misfit
-from batchline.ops.image.sizes import sizes_of
 
 OVERHANG = 1.5  # pixels by which rounding, or counting from 1, takes a sound box over the edge
 
@@ -105,6 +102,11 @@ def _misplaced(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Er
     """Masks of another size than their image, boxes outside it, and entries that are not one a box."""
     fields = ds.fields
     for name, image in links.images_of(ds.columns).items():
+        # These import every image op, which only annotated datasets need.
+        from batchline.ops.image.fields import AxisOrder
+        from batchline.ops.image.mask_ops import misfit
+        from batchline.ops.image.sizes import sizes_of
+
         if image not in fields or not AxisOrder.if_clear(fields[image]):
             continue
         for row, value, size in zip(rows.tolist(), batch[name], sizes_of(batch[image], fields[image]), strict=True):
