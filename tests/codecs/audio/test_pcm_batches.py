@@ -57,3 +57,26 @@ def test_a_batch_of_clips_is_a_ragged_like_any_other(tmp_path, channels, is_alik
         assert all(np.array_equal(*pair) for pair in zip(rows, wanted, strict=True))
     clips[0][:] = 7
     assert (clips.padded(120, 0)[0, :50] == 7).all()
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("change", [None, "longer", "float", "cut"])
+def test_later_batches_are_read_in_one_call_with_the_same_result(tmp_path, monkeypatch, channels, change):
+    write_clips(tmp_path, channels)
+    column, rows, keys = bl.open(tmp_path)["audio"], np.arange(8), np.zeros(8, np.uint64)
+    column.read(rows, keys).padded(99, 0)
+    if change == "cut":
+        (tmp_path / "3.wav").write_bytes((tmp_path / "3.wav").read_bytes()[:-2])
+        with pytest.raises(bl.RecordError, match=r"3\.wav.*incomplete"):
+            column.read(rows, keys)
+        return
+    if change:
+        samples = np.full((500 if change == "longer" else 9, channels), 0.25)
+        soundfile.write(tmp_path / "3.wav", samples, 8000, "FLOAT" if change == "float" else None)
+    elif jit.forced:
+        monkeypatch.setattr(column.blobs, "fetch", None)
+    clips = [soundfile.read(tmp_path / f"{row}.wav", dtype="float32")[0] for row in range(8)]
+    for filler in 0, -2:
+        batch = column.read(rows, keys).padded(max(map(len, clips)), filler)
+        for row, clip in zip(batch, clips, strict=True):
+            assert np.array_equal(row[: len(clip)], clip) and (row[len(clip) :] == filler).all()

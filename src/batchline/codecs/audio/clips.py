@@ -15,7 +15,7 @@ from batchline.core import buffers, scope
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import BYTES, Field
-from batchline.core.jit import Ints, OutFloats, c_function, kernel
+from batchline.core.jit import Ints, OutFloats, c_function, kernel, routine
 from batchline.core.ragged import Ragged, Values
 from batchline.core.rows import Keys, Rows, fixed_keys
 from batchline.core.vectors import load_i16
@@ -158,11 +158,16 @@ def convert_and_pad(addresses: Ints, counts: Ints, widths: Ints, bounds: Ints, f
         if widths[i] == 4:
             _memcpy(samples.ctypes.data, np.uintp(addresses[i]), np.uintp(4 * len(samples)))
         else:
-            address = addresses[i]
-            for k in range(len(samples)):
-                samples[k] = np.int16(load_i16(address + 2 * k)) * np.float32(2**-15)
+            pcm_to_floats(addresses[i], samples)
         for k in range(len(rest)):
             rest[k] = filler
+
+
+@routine
+def pcm_to_floats(address: int, out: OutFloats) -> None:
+    """Fill `out` from the 16-bit samples at an address."""
+    for k in range(len(out)):
+        out[k] = np.int16(load_i16(address + 2 * k)) * np.float32(2**-15)
 
 
 class MixedClips(ClipColumn, CheckedColumn):

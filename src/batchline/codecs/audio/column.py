@@ -11,15 +11,11 @@ from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     PROBED_ROWS,
-    PYTHON_CLIP_SECONDS,
     SURVEY_ROWS,
     ChooseExcerpts,
     Clip,
     ClipColumn,
-    RaggedClips,
     audio_field,
-    channel_count,
-    convert_and_pad,
     excerpt_of,
     spread_rows,
 )
@@ -34,13 +30,13 @@ from batchline.codecs.audio.seeking import (
     plain_recording,
     recording_from_head,
 )
-from batchline.codecs.audio.uncompressed import sample_layout
+from batchline.codecs.audio.wav_batches import WavBatches
 from batchline.codecs.encoded import DamagedError, Encoded, UnreadFormatError
 from batchline.core.errors import RecordError
 from batchline.core.field import Field
 from batchline.core.hashing import digest
 from batchline.core.progress import progress
-from batchline.core.ragged import RaggedBytes, Values
+from batchline.core.ragged import Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.core.threads import in_parallel
@@ -63,6 +59,7 @@ class EncodedAudio(Encoded, ClipColumn):
         self.field = self._probe()
         # Mixed rates must meet in one read, to be refused.
         self.traits = self.traits._replace(frees_gil=self.field.rate is not None)
+        self._wavs = WavBatches(blobs, self.field)
         self._all_headers: AudioHeaders | None = None
         self._recordings: dict[tuple[int, ...], Recording | None] = {}  # by row and version
 
@@ -91,9 +88,11 @@ class EncodedAudio(Encoded, ClipColumn):
             yield Clip(*ready.pop(slot), partial(self.blobs.where, row))
 
     def read(self, rows: Rows, keys: Keys) -> Values:
+        if len(rows) > 1 and (alike := self._wavs.in_one_call(rows)):
+            return alike
         files = self._fetch(rows)
         with stage("decode"):
-            alike = _alike_wavs(files, self.field) if isinstance(files, RaggedBytes) and len(rows) > 1 else None
+            alike = self._wavs.of_files(files) if len(rows) > 1 else None
         return alike or self.batch_of(self._decoded(rows, files), len(rows))
 
     def rates(self, rows: Rows, keys: Keys) -> Rows:
@@ -265,35 +264,3 @@ def _bad_record(where: str, error: DamagedError) -> RecordError:
 
 def _only(values: set[int]) -> int | None:
     return values.pop() if len(values) == 1 else None
-
-
-def _alike_wavs(files: RaggedBytes, field: Field) -> RaggedClips | None:
-    """The clips, with no Python call for each, if all are whole 16-bit WAVs with one header but for their sizes."""
-    try:
-        layout = sample_layout(files[0]) if files[0][:4] == b"RIFF" else None
-    except DamagedError:
-        return None
-    if not layout or layout[:4] != (field.rate, channel_count(field.shape), "<", "PCM_16"):
-        return None
-    if layout.start > min(HEAD_BYTES, files.lengths.min()):
-        return None
-    # As bytes, since NumPy would let go of the GIL for each step.
-    first, end = (
-        bytes(files[0][: layout.start]),
-        layout.start - 4,
-    )  # the sizes of the file and of its samples may differ
-    heads = [bytes(file[: layout.start]) for file in files]
-    if {head[:4] + head[8:end] for head in heads} != {first[:4] + first[8:end]}:
-        return None
-    sizes = np.frombuffer(b"".join([head[end:] for head in heads]), "<i4").astype(np.int64)
-    if sizes.min() <= 0 or (sizes > files.lengths - layout.start).any():
-        return None
-    if not convert_and_pad.worth_loading(len(files) * PYTHON_CLIP_SECONDS):
-        return None
-    starts, frames, channels = files.starts + layout.start, sizes // layout.frame_bytes, layout.channels
-
-    def write(out: NDArray[np.float32], bounds: Rows, filler: float) -> None:
-        addresses, widths = files.data.ctypes.data + starts, np.full(len(starts), 2)
-        convert_and_pad(addresses, frames * channels, widths, bounds * channels, filler, out.reshape(-1))
-
-    return RaggedClips(frames, field.shape[1:], write)
