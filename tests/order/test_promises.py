@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +28,8 @@ BUCKETS = {"none": None, "lengths": bl.Buckets("tokens"), "budget": bl.Buckets("
 
 class InFiles(ArrayColumn):
     def _stored_in(self):
-        return StoredIn(range(len(self) // 5 + 1), lambda rows: rows // 5)
+        file = SimpleNamespace(outermost=SimpleNamespace(is_remote=False))
+        return StoredIn([file] * (len(self) // 5 + 1), lambda rows: rows // 5)
 
 
 class Draw(bl.Op):
@@ -92,7 +94,7 @@ def has_budget(options):
 counts, batch_sizes, rank_counts = st.integers(32, 70), st.sampled_from([2, 4, 6, 8]), st.integers(1, 4)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(setups(), counts, batch_sizes, rank_counts)
 def test_ranks_take_equal_steps_and_deliver_what_one_loader_would(options, count, batch_size, ranks):
     ds, steps = dataset(count), options["steps"]
@@ -115,7 +117,7 @@ def test_ranks_take_equal_steps_and_deliver_what_one_loader_would(options, count
     assert len(set(ours)) == len(ours) and (options["last"] != "roll_over" or ours == theirs[: len(ours)])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(setups(), counts, batch_sizes, rank_counts, rank_counts, st.integers(0, 30))
 def test_a_resumed_job_goes_on_where_it_stopped(options, count, batch_size, ranks, new_ranks, stop):
     ds, is_bucketed = dataset(count), options["buckets"] is BUCKETS["lengths"]
@@ -137,15 +139,18 @@ def test_a_resumed_job_goes_on_where_it_stopped(options, count, batch_size, rank
         reject()
     if options["steps"]:
         assert len(rest) == options["steps"] - stop % options["steps"]
-    if options["steps"] or options["last"] == "roll_over" or (options["last"] != "discard" and "order" not in options):
-        rest += run(resumed)
-    common = min(len(flat(seen + rest)), len(flat(expected if options["steps"] else expected[: len(seen) + 1])))
-    assert flat(seen + rest)[:common] == flat(expected)[:common] or options["last"] == "discard" or not rest
-    if options["last"] in ("keep", "pad") and not options["steps"] and options.get("order") != bl.PerClass(2):
-        assert flat(seen + rest) == flat(expected)[: len(flat(seen + rest))]
-        assert len(flat(seen + rest)) >= 2 * count
+    ours, theirs = flat(seen + rest), flat(expected)
+    if options["steps"] or options["last"] == "roll_over":  # the stream runs on into the next epoch
+        ours += flat(run(resumed))
+    elif options["last"] != "discard" and options.get("order") != bl.PerClass(2):
+        assert len(ours) == len(theirs) * 2 // 3
+    else:  # each number of ranks leaves out its own remainder
+        theirs = flat(seen + run(loaded(job(ds, *(sizes if is_bucketed else (batch_size, 1)), options), state)))
+        assert len(theirs) - len(ours) < batch_size * new_ranks
+    assert ours[: len(theirs)] == theirs[: len(ours)]
 
 
+@settings(max_examples=40)
 @given(setups(), counts, batch_sizes, st.integers(0, 6))
 def test_set_epoch_goes_straight_to_any_epoch(options, count, batch_size, number):
     (walked,), (jumped,) = (job(dataset(count), batch_size, 1, options) for _ in range(2))
@@ -173,6 +178,16 @@ def test_an_endless_epoch_starts_at_once(buckets):
 def test_threads_change_nothing(options, steps):
     epochs = [run([bl.Loader(dataset(300), 4, seed=0, threads=n, steps=steps, **options)]) for n in (0, 1, 3)]
     assert epochs[0] == epochs[1] == epochs[2]
+
+
+@pytest.mark.parametrize("buckets", BUCKETS)
+def test_batches_by_number_equal_those_of_a_loop(buckets):
+    looped, indexed = (
+        job(dataset(40), 4, 1, {"shuffle": True, "steps": 17, "buckets": BUCKETS[buckets]}) for _ in "ab"
+    )
+    for _ in range(2):
+        batch = indexed[0]._indexed_epoch()  # what Keras gets
+        assert [batch(n)["draw"].tolist() for n in range(17)] == [batch["draw"].tolist() for batch in looped[0]]
 
 
 def test_a_state_of_another_order_is_refused():

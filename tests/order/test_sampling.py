@@ -29,12 +29,12 @@ def mixed(*sizes):
     return bl.concat([bl.Dataset({"x": np.arange(size), "part": np.full(size, at)}) for at, size in enumerate(sizes)])
 
 
-def write_shards(folder, sizes, bad=()):
+def write_shards(folder, sizes):
     rows = itertools.count()
     for number, size in enumerate(sizes):
         with tarfile.open(folder / f"shard-{number:03}.tar", "w") as tar:
             for row in itertools.islice(rows, size):
-                for suffix, text in ("cls", "?" if row in bad else str(row)), ("txt", str(number)):
+                for suffix, text in ("cls", str(row)), ("txt", str(number)):
                     info = tarfile.TarInfo(f"{row:05}.{suffix}")
                     info.size = len(text)
                     tar.addfile(info, io.BytesIO(text.encode()))
@@ -196,6 +196,22 @@ def test_blocks_know_the_files_of_each_format(tmp_path, suffix):
     ds = bl.open(tmp_path / "data", **{"layout": "label:u1"} if suffix == "bin" else {})
     batches = list(bl.Loader(bl.concat([ds[:24], ds[24:]]), 16, order=bl.Blocks(2)))
     assert [sorted(Counter(batch["label"]).values()) for batch in batches] == [[8, 8]] * 3
+
+
+def test_blocks_follow_packed_rows_and_not_partners(tmp_path):
+    import pyarrow.parquet
+
+    for number in range(6):
+        table = pyarrow.table({"tokens": [[number] * 3, [number] * 13], "label": [0, 0]})
+        pyarrow.parquet.write_table(table, tmp_path / f"part-{number}.parquet")
+    ds = bl.open(tmp_path)
+    packed = bl.pack(ds, "tokens", 4)
+    partners = bl.concat([ds, ds[::-1]]).rename(tokens="other")
+    paired = bl.pair(
+        packed.assign(label=np.zeros(24, int)), bl.Dataset({"other": partners["other"], "label": [0] * 24})
+    )
+    for source in packed, paired.select("other", "tokens"):
+        assert [len(np.unique(batch["tokens"])) for batch in bl.Loader(source, 8, order=bl.Blocks(2))] == [2] * 3
 
 
 def test_blocks_of_rows_in_memory_are_a_plain_shuffle():

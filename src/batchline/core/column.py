@@ -175,6 +175,10 @@ class DerivedColumn(Column):
         """For rows so cheap that Python's calls would dominate: make those calls once for many batches."""
         return None
 
+    def input_rows(self, source: Column, rows: Rows) -> Rows | None:
+        """The row of the input `source` that each of `rows` is made from, or begins with. None if there is none."""
+        return rows if len(source) == len(self) else None
+
     def replace(self, **attributes: Any) -> Self:
         """A copy with these attributes, which must leave its length and traits as they are."""
         copy = object.__new__(type(self))

@@ -7,7 +7,7 @@ import heapq
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -151,10 +151,11 @@ def stored_rows(column: Column, rows: Rows, keys: Keys) -> Iterator[SourceRows]:
             if (visit := (part.column, part.rows.tobytes(), np.asarray(part.slots).tobytes())) in seen:
                 continue
             seen.add(visit)
-            if inputs := inputs_of(part.column):
-                pending += [part._replace(column=source) for source in inputs if len(source) == len(part.column)]
-            else:
+            if not (inputs := inputs_of(part.column)):
                 yield part
+            for source in inputs:
+                if (own := cast(DerivedColumn, part.column).input_rows(source, part.rows)) is not None:
+                    pending.append(part._replace(column=source, rows=own))
 
 
 def read_sources(column: Column, rows: Rows, keys: Keys, field: Field, read: Callable[[SourceRows], Values]) -> Values:

@@ -63,7 +63,7 @@ def _passing(ds: "Dataset", function: Callable[[Any], Any], name: str | None) ->
         for slot, row in enumerate(rows.tolist()):
             sample = _LazySample(ds, rows, keys, batch, slot)
             verdict = function(sample if name is None else sample[name])
-            if verdict is None or getattr(verdict, "ndim", 0):
+            if verdict is None or getattr(verdict, "shape", ()) != ():
                 raise Error(f"The function of filter must return True or False, and row {row} gave {verdict!r:.60}.")
             passes[row] = bool(verdict)
 

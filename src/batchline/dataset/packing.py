@@ -114,6 +114,9 @@ class PackedTokens(DerivedColumn):
         batch[is_real.repeat(pieces.sizes).reshape(len(rows), -1)] = tokens
         return batch
 
+    def input_rows(self, source: Column, rows: Rows) -> Rows:
+        return self.layout.starts[1:].searchsorted(rows * self.layout.length, "right")
+
     def _tokens(self, documents: Rows, offsets: Rows, sizes: Rows) -> NDArray[Any]:
         """The pieces end to end."""
 

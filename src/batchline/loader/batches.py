@@ -22,6 +22,8 @@ from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import bad_rows
 from batchline.loader.targets import Target, target_for
 from batchline.order.epoch import Lap, PlannedBatches
+from batchline.order.schedule import Schedule
+from batchline.order.steps import Shard
 
 MASK = "_mask"
 STAND_IN_TRIES = 100
@@ -92,6 +94,24 @@ class BatchMaker:
         self.holds_pictures = _holds_whole_pictures(self.ds) and not self.ds.traits.needs_whole_batches
         # The most that a row's whole pictures have taken. Until a row has shown that, one is read at a time.
         self.picture_bytes = None if self.holds_pictures else 0
+
+    def bind(self, schedule: Schedule, shard: Shard) -> None:
+        """Tell the target about the job, and raise if it needs batches of one shape that the ranks cannot give."""
+        self.target.bind(world_size := shard.world_size)
+        if not (self.target.spans_processes and world_size > 1):
+            return
+        if schedule.budget:
+            raise Error("A Sharding over several processes needs one shape from each. Leave out the buckets' budget.")
+        if schedule.last == "keep" and schedule.order.count % world_size:
+            raise Error('A Sharding over several processes needs as many rows from each. Pass last="pad" or "discard".')
+        if self.listed:
+            raise Error('A Sharding over several processes needs one array from each. Leave out ragged="list".')
+        for name, column in self.ds.columns.items():
+            if column.field.is_padded and name != self.bucketed and not (column.field.padding or Padding()).length:
+                raise Error(
+                    f"A Sharding over several processes needs one shape from each, and {name!r} varies in length. "
+                    f"Add ds.map({name}=bl.Pad(length)), or pass buckets=bl.Buckets({name!r})."
+                )
 
     def tasks(self, block: PlannedBatches, size: Callable[[], int]) -> Iterator[Callable[[], TaskResult]]:
         """Divide a block into tasks, with as many steps each as `size` says at the time."""

@@ -16,6 +16,7 @@ from batchline.loader.batches import BatchMaker, TaskResult
 from batchline.loader.lengths import LengthBuckets
 from batchline.loader.ordering import order_for
 from batchline.loader.ranks import ALONE, IN_WORKER, dataloader_workers, given_shard, shard_of_job
+from batchline.loader.recovery import note_skipped
 from batchline.loader.scheduler import Scheduler
 from batchline.loader.seeds import SeedSeries
 from batchline.loader.state import Fingerprints, SavedState, labels_digest
@@ -35,7 +36,6 @@ from batchline.order.schedule import Position, Schedule
 from batchline.order.steps import Last, Shard
 
 MOST_DEFAULT_THREADS = 16  # beyond this they mostly queue for the GIL
-SKIPPABLE_SHARE, SKIPPABLE_ROWS = 0.01, 10
 
 
 class Loader:
@@ -226,7 +226,7 @@ class Loader:
         {'x': array([0, 1, 2])}
         """
         epoch = self._schedule.epoch(self.seed, self._next_position(), shard := self.shard)
-        self._bind_target(shard)
+        self._maker.bind(self._schedule, shard)
         if not epoch.count:
             raise Error(f"The epoch has no batch: {len(self.dataset):,} rows in batches of {self.batch_size:,}.")
         return self._make_now(epoch, 0).batches[0]
@@ -281,13 +281,13 @@ class Loader:
             raise Error(
                 "Keras needs the same number of steps in every epoch, which a budget may not give. Pass steps=."
             )
-        self._bind_target(self.shard)  # here, as Keras asks for batches on threads of its own
+        self._maker.bind(self._schedule, self.shard)  # here, as Keras asks for batches on threads of its own
         return LoaderDataset(self, self._indexed_epoch, x, y)
 
     def __iter__(self) -> Iterator[Any]:
         before, shard = self._position, self.shard
         epoch, position = self._take_epoch(shard)
-        self._bind_target(shard)
+        self._maker.bind(self._schedule, shard)
         total, delivered, ends, failed = epoch.count, 0, epoch.ends(), set[int | None]()
         if not total:
             self._position = self._start_of(position.epoch + 1, position)
@@ -344,25 +344,6 @@ class Loader:
 
         return batch
 
-    def _bind_target(self, shard: Shard) -> None:
-        """Tell the target about the job, and raise if it needs batches of one shape that the ranks cannot give."""
-        world_size, maker = shard.world_size, self._maker
-        maker.target.bind(world_size)
-        if not (maker.target.spans_processes and world_size > 1):
-            return
-        if self._schedule.budget:
-            raise Error("A Sharding over several processes needs one shape from each. Leave out the buckets' budget.")
-        if self._schedule.last == "keep" and self._order.count % world_size:
-            raise Error('A Sharding over several processes needs as many rows from each. Pass last="pad" or "discard".')
-        if maker.listed:
-            raise Error('A Sharding over several processes needs one array from each. Leave out ragged="list".')
-        for name, field in maker.ds.fields.items():
-            if field.is_padded and name != maker.bucketed and not (field.padding and field.padding.length):
-                raise Error(
-                    f"A Sharding over several processes needs one shape from each, and {name!r} varies in length. "
-                    f"Add ds.map({name}=bl.Pad(length)), or pass buckets=bl.Buckets({name!r})."
-                )
-
     def _next_position(self) -> Position:
         """Where the next `for` begins."""
         position = self._position
@@ -400,14 +381,7 @@ class Loader:
         return result
 
     def _note_skipped(self, errors: list[RecordError], failed: set[int | None]) -> None:
-        known = {error.row for error in self.skipped}
-        self.skipped += {error.row: error for error in errors if error.row not in known}.values()
-        failed.update(error.row for error in errors)
-        if len(failed) > max(SKIPPABLE_ROWS, SKIPPABLE_SHARE * self._order.count / self.shard.world_size):
-            raise Error(
-                f"{len(failed):,} rows have failed in this epoch, which is over {SKIPPABLE_SHARE:.0%} of it and too "
-                f"many to skip. `batchline check` lists them all. The latest: {errors[-1]}"
-            )
+        note_skipped(errors, self.skipped, failed, self._order.count / self.shard.world_size)
 
     def _start_of(self, epoch: int, now: Position) -> Position:
         return self._schedule.start_of(epoch, now, self.seed, self.shard) if self._schedule.runs_on else Position(epoch)

@@ -11,6 +11,7 @@ from batchline.core.rows import Rows, chunks, fixed_keys
 from batchline.core.views import Take, stored_rows
 from batchline.dataset.combine import ConcatIds
 from batchline.dataset.dataset import Dataset
+from batchline.dataset.pairing import Partners
 from batchline.loader.weights import label_name, row_weights
 from batchline.ops.array import OneHot
 from batchline.ops.base import OpColumn
@@ -113,7 +114,8 @@ def _parts(ds: Dataset, order: Mix) -> RowGroups:
 
 def _files(ds: Dataset) -> RowGroups:
     """The rows by their file, in the field that has the most. Rows that share no file with others count as one."""
-    column = max(ds.columns.values(), key=lambda column: sum(map(_file_count, _stored(column))))
+    fixed = [column for column in ds.columns.values() if not any(isinstance(part, Partners) for part in walk(column))]
+    column = max(fixed or ds.columns.values(), key=lambda column: sum(map(_file_count, _stored(column))))
     firsts, total = {}, 0
     for source in sorted(_stored(column), key=_file_count):  # of several that one row reads, the last decides
         firsts[source], total = total, total + max(1, _file_count(source))

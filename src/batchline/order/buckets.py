@@ -178,4 +178,4 @@ class BudgetPlan(BucketPlan):
 
 def capacities(widths: Rows, batch_size: int, budget: int) -> Rows:
     """How many rows of each width make a batch."""
-    return np.minimum(batch_size, budget // np.maximum(widths, 1))
+    return np.asarray(np.minimum(batch_size, budget // np.maximum(widths, 1)))
