@@ -21,7 +21,7 @@ from batchline.core.scan import scan
 from batchline.core.views import Take
 from batchline.dataset import draws, links
 from batchline.dataset.cached import cached_columns
-from batchline.dataset.filtering import filtered
+from batchline.dataset.filtering import filtered, measured
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
@@ -176,18 +176,7 @@ class Dataset:
         >>> bl.Dataset({"tokens": [[7], [8, 9]]}).lengths("tokens")
         array([1, 2])
         """
-        field, lengths = self[name].field, np.empty(self._count, np.int64)
-        if field.is_numeric and not field.shape:
-            raise Error(f"{name!r} holds single numbers, which have no length. Name a field of clips or tokens.")
-        only = self.select(name)
-
-        def measure(rows: Rows) -> None:
-            keys = fixed_keys(len(rows))
-            lengths[rows] = only.read_with(lambda _, column: column.lengths(rows, keys), rows, keys)[name]
-
-        for _ in scan(self, measure, description="Measuring lengths", threaded=False):
-            pass
-        return lengths
+        return measured(self, name)
 
     def with_index(self) -> "Dataset":
         """Add the row numbers as the field `index`.

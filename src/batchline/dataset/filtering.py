@@ -1,4 +1,4 @@
-"""Finding the rows that `Dataset.filter` keeps."""
+"""Passes over a dataset's rows, for `Dataset.filter` and `Dataset.lengths`."""
 
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from batchline.core.column import Column, walk
 from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.grouping import value_codes
 from batchline.core.labels import NO_LABEL, LabelColumn
+from batchline.core.progress import progress
 from batchline.core.rows import Keys, Rows, chunks, fixed_keys
 from batchline.core.scan import scan
 from batchline.dataset.pairing import Partners
@@ -30,6 +31,19 @@ def filtered(ds: "Dataset", function: Callable[[Any], Any] | None, wanted: Mappi
     for name, values in wanted.items():
         ds = ds[_passing(ds, values, name)] if callable(values) else _with_values(ds, name, values)
     return ds if function is None else ds[_passing(ds, function, None)]
+
+
+def measured(ds: "Dataset", name: str) -> Rows:
+    """The length of each row of a field. Many are asked for at once, which lets columns use their cached headers."""
+    only, lengths = ds.select(name), np.empty(len(ds), np.int64)
+    if ds[name].field.is_numeric and not ds[name].field.shape:
+        raise Error(f"{name!r} holds single numbers, which have no length. Name a field of clips or tokens.")
+    with progress("Measuring lengths", len(ds)) as advance:
+        for part in chunks(len(ds)):
+            rows, keys = np.arange(part.start, part.stop), fixed_keys(part.stop - part.start)
+            lengths[part] = only.read_with(lambda _, column: column.lengths(rows, keys), rows, keys)[name]  # noqa: B023
+            advance(len(rows))
+    return lengths
 
 
 class _LazySample(Mapping[str, Any]):

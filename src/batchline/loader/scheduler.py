@@ -21,6 +21,7 @@ AHEAD_BYTES = 1 << 30
 NOTICEABLE_SECONDS = 0.5  # of waiting for a user's function
 RECENT_TASKS = 6  # that the cost of a step is learnt from
 ALONE_HANDICAP = 1.1  # so that noise does not decide against threads
+MOST_TRIAL_DELAY = 4
 FIRST_TRIAL = 16  # after so many tasks
 
 
@@ -60,7 +61,9 @@ class ThreadTrials:
             self.interval = 4 * FIRST_TRIAL
         else:
             self.is_alone, self.interval = not self.is_alone, 4 * self.interval
-        self.cost_before, self.tasks_left = None, self.interval
+        # The more that the other way loses, the longer until it is tried again.
+        loss = max(cost, self.cost_before) / min(cost, self.cost_before)
+        self.cost_before, self.tasks_left = None, int(self.interval * min(loss, MOST_TRIAL_DELAY))
 
 
 class Scheduler:
