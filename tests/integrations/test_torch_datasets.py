@@ -137,7 +137,8 @@ def test_any_dataset_runs_in_workers_with_repeatable_draws():
 
 def test_what_cannot_be_used_says_why():
     class Stream(data.IterableDataset):
-        pass
+        def __iter__(self):
+            yield 1
 
     for dataset, message in [
         (Stream(), "a length and"),

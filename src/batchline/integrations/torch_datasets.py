@@ -1,5 +1,6 @@
 """PyTorch's map-style datasets as Datasets: in place where their files and labels are known, or else row by row."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -78,7 +79,7 @@ def _in_place(dataset: Any, names: tuple[str, ...]) -> Dataset | None:
         return dataset
     if _reads_like(dataset, "torch.utils.data", "Subset"):
         whole = _in_place(dataset.dataset, names)
-        return None if whole is None else whole[np.array(dataset.indices, np.int64)]
+        return None if whole is None else whole[np.asarray(dataset.indices).astype(np.int64)]
     if _reads_like(dataset, "torch.utils.data", "ConcatDataset"):
         parts = [part for each in dataset.datasets if (part := _in_place(each, names)) is not None]
         return _joined(parts) if len(parts) == len(dataset.datasets) else None
@@ -146,6 +147,8 @@ class _TorchRowReader:
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         items = self.dataset[int(sample["row"])]
+        if type(items) is tuple and len(items) == len(self.names) and not any(map(_is_nested, map(type, items))):
+            return dict(zip(self.names, items))  # noqa: B905 - the usual case, in which every microsecond shows
         if isinstance(items, Mapping):
             return dict(items)
         items = items if isinstance(items, tuple | list) and (type(items) is not list or self.names[1:]) else (items,)
@@ -161,6 +164,11 @@ class _TorchRowReader:
         if len(result := dict(fields)) < len(fields):
             raise Error(f"Two of the fields {listed(name for name, _ in fields)} share a name. Give other names=.")
         return result
+
+
+@functools.cache
+def _is_nested(kind: type) -> bool:
+    return issubclass(kind, Mapping | list | tuple)
 
 
 class _TorchSamples(SampleFunction):

@@ -122,7 +122,7 @@ def test_conversions():
     on_tensors = [v2.CenterCrop(9), v2.ToDtype(torch.float32, True), v2.Normalize(MEAN, STD)]
     for given in on_tensors, torch.nn.Sequential(*on_tensors), [bl.CenterCrop(9), *on_tensors[1:]]:
         np.testing.assert_allclose(copies(1).map(image=given)[0]["image"], v2.Compose(on_tensors)(tensor), atol=1e-6)
-    deep = copies(1, PICTURE.astype(np.uint16) * 257).map(v2.ToDtype(torch.float32, True))
+    deep = copies(1, PICTURE.astype(np.uint16) * 257).map(image=v2.ToDtype(torch.float32, True))
     np.testing.assert_allclose(deep[0]["image"], tensor / 255, atol=1e-6)
 
 
