@@ -41,7 +41,7 @@ def run(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["augmentation", "datasets", "loader", "training", "dataiter"])
+@pytest.mark.parametrize("page", ["annotations", "augmentation", "datasets", "loader", "training", "dataiter"])
 def test_pages_that_need_no_files(page):
     run(f"docs/{page}.md")
 

@@ -129,12 +129,8 @@ def bench(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, a
 
 
 def _measure(ds: "Dataset", ops: list[str], **settings: Any) -> dict[str, Any]:
-    """With no ops given, rows that do not batch as they are get the ops that it takes.
-
-    Boxes, masks and points are then left out, since they would not fit the resized pictures.
-    """
+    """With no ops given, rows that do not batch as they are get the ops that it takes."""
     from batchline.cli.pipeline import batching_ops, with_ops
-    from batchline.core.field import ANNOTATIONS
     from batchline.dataset.dataset import Dataset
     from batchline.report import bench
 
@@ -145,9 +141,7 @@ def _measure(ds: "Dataset", ops: list[str], **settings: Any) -> dict[str, Any]:
     except Error as error:
         if ops or isinstance(error, RecordError) or not batching_ops(ds):
             raise
-    marks = [name for name, field in ds.fields.items() if field.kind in ANNOTATIONS]
-    ds = ds.select(*(name for name in ds.fields if name not in marks))
-    return _measure(ds, batching_ops(ds), **settings) | ({"left_out": marks} if marks else {})
+    return _measure(ds, batching_ops(ds), **settings)
 
 
 def _print_report(report: dict[str, Any]) -> None:
@@ -160,8 +154,6 @@ def _print_report(report: dict[str, Any]) -> None:
     )
     if report["ops"]:
         say(f"  Ops: {', '.join(report['ops'])}")
-    if "left_out" in report:
-        say(f"  Left out, since the pictures are resized: {', '.join(report['left_out'])}")
     print_table(([f"{share:>6.0%}", STAGE_WORDS.get(name, name)] for name, share in report["stages"].items()))
     if bottleneck := report["bottleneck"]:
         say(f"  Bottleneck: {STAGE_WORDS.get(bottleneck, bottleneck)}. {report['advice']}")

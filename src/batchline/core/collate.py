@@ -140,7 +140,7 @@ def _remedy(field: Field, first_axis: int) -> str:
     if field.kind == "video":
         return "Give the videos one shape, as in ds.map(video=[bl.VideoClip(16), bl.Resize((224, 224))])."
     if field.kind == "mask":
-        return "Give each image and its mask one size in a function on whole samples: ds.map(function)."
+        return "Give the images one size with bl.Resize((height, width)) or a crop, and their masks follow."
     if first_axis == 0:
         return "Read the rows one by one, or through a Loader, which pads them."
     if field.kind == "audio":

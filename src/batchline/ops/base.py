@@ -26,7 +26,7 @@ class Op:
     Attributes:
         is_random: `apply` gets a seed for each row, which is new in each epoch.
         draws_position: It crops, flips or clips at random, so related fields may need the same draws.
-        moves_pixels: It is geometric, so an image's masks, boxes and points would no longer match.
+        moves_pixels: It is geometric, so it raises beside masks, boxes and points, which follow only built-in ops.
         keeps_lengths: The first axis of each row keeps its size, so buckets need not run the op to learn it.
         is_itemwise: It also treats each item along that axis alone, so rows of varying length run as one.
 
