@@ -83,7 +83,7 @@ class EncodedAudio(Encoded, ClipColumn):
         streams = self._streams(np.fromiter(left, np.int64), np.array([sizes[row] for row in left]) if heads else None)
         for slot, row in enumerate(rows.tolist()):
             if slot not in ready:
-                with _Decoding(self.blobs, row):
+                with _RowDecoding(self.blobs, row):
                     ready.update(self._file_excerpts(row, next(streams), slots_of[row], choose))
             yield Clip(*ready.pop(slot), partial(self.blobs.where, row))
 
@@ -111,7 +111,7 @@ class EncodedAudio(Encoded, ClipColumn):
 
     def _decoded(self, rows: Rows, files: Sequence[Buffer]) -> Iterator[Clip]:
         for row, data in zip(rows.tolist(), files, strict=True):
-            with _Decoding(self.blobs, row):
+            with _RowDecoding(self.blobs, row):
                 samples, rate = decode(data)
             yield Clip(samples, rate, partial(self.blobs.where, row))
 
@@ -244,7 +244,7 @@ class EncodedAudio(Encoded, ClipColumn):
             return UNREADABLE
 
 
-class _Decoding(stage):
+class _RowDecoding(stage):
     """A block that decodes one row. It is timed, and its errors get the row's name."""
 
     def __init__(self, blobs: Blobs, row: int) -> None:

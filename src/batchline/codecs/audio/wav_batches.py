@@ -64,10 +64,10 @@ class WavBatches:
 
     def of_files(self, files: Sequence[Buffer]) -> RaggedClips | None:
         """The clips of files that have been read, if they are alike."""
-        if (
-            not isinstance(files, RaggedBytes)
-            or (first := files.data[files.starts[0] : files.ends[0]].data)[:4] != b"RIFF"
-        ):
+        if not isinstance(files, RaggedBytes):
+            return None
+        first: Buffer = files.data[files.starts[0] : files.ends[0]].data
+        if bytes(first[:4]) != b"RIFF":
             return None
         try:
             layout = sample_layout(first)
@@ -128,7 +128,7 @@ def count_samples(data: Bytes, starts: Ints, ends: Ints, header: Bytes, channels
             if file[at] != header[at] and not 4 <= at < 8:  # the size of the file
                 return UNLIKE
         for at in range(4):
-            size |= np.int64(file[len(header) - 4 + at]) << 8 * at
+            size |= np.int64(file[len(header) - 4 + at]) << 8 * at  # type: ignore[assignment]
         if not 0 < size <= len(file) - len(header):
             return UNLIKE
         counts[i] = size // (2 * channels) * channels
