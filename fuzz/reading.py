@@ -15,6 +15,7 @@ from batchline.codecs.audio import EncodedAudio
 from batchline.codecs.audio.files import LOUDEST
 from batchline.codecs.image import MODES
 from batchline.codecs.image.pixels import UndecodableError
+from batchline.core import jit
 from batchline.core.cache_folder import cache_folder
 from batchline.core.rows import fixed_keys
 from batchline.formats.containers.tfrecord import scanners
@@ -120,13 +121,25 @@ def image(_: Seed, data: bytes) -> Any:
 
 
 def png(seed: Seed, data: bytes) -> Any:
-    pixels, expected = image(seed, data), None
+    try:
+        pixels, expected = image(seed, data), None
+    except bl.Error:
+        jit.forced = True
+        _third_of_a_batch(seed, data)
+        raise AssertionError("the batch kernel decodes a file that is refused alone") from None
     # Pillow clips 16-bit pixels, and forgives other flaws in EXIF.
     if pixels is not None and data[24:25] == b"\x08" and b"eXIf" not in data:
         with suppress(Exception):  # Pillow also reads chunks that do not bear on the pixels
             expected = by_pillow(data, MODES[len(data) % 3])
     assert expected is None or np.array_equal(pixels, expected), "Pillow gives other pixels"
+    if pixels is not None:
+        jit.forced = True
+        assert np.array_equal(_third_of_a_batch(seed, data), pixels), "the batch kernel gives other pixels"
     return pixels
+
+
+def _third_of_a_batch(seed: Seed, data: bytes) -> Any:
+    return column_of(seed.content, seed.content, data, mode=MODES[len(data) % 3]).load(np.arange(3)).decode_all()[2]
 
 
 def jpeg_kernel(seed: Seed, data: bytes) -> Any:

@@ -80,7 +80,7 @@ def decode(files, rng, entries=None, channels=3, guards=None):
     `entries` has an int64 array or None for each file. Those that the kernel fills in are changed in place.
     """
     guards = guards or Guards(at_end=bool(rng.integers(2)), junk=rng.integers(256))
-    pictures, sizes, _ = batch.read_pictures([guards.copy(file) for file in files], True, 0)
+    pictures, sizes = batch.read_pictures([guards.copy(file) for file in files], True, 0)
     pictures = guards.copy(pictures).view(pictures.dtype)
     pictures["is_ordinary"] &= sizes.prod(axis=1) <= MOST_PIXELS
     boxes = np.array([random_box(rng, *size) if size.all() else (0, 0, 0, 0) for size in sizes])

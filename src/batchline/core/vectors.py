@@ -136,11 +136,12 @@ def machine_code(function: Callable[..., Operand | None]) -> Callable[..., int]:
         result = function(*(Operand(builder, value, _vector_bytes(context)) for value in arguments))
         return result.value if result else _type(64)(0)
 
-    def signature(types: Any, *given: Any) -> Any:
-        return types.int64(*[types.int64] * len(given))
-
-    _define(function, signature, emit)
+    _define(function, _integers, emit)
     return function  # type: ignore[return-value]
+
+
+def _integers(types: Any, *given: Any) -> Any:
+    return types.int64(*[types.int64] * len(given))
 
 
 def _define(function: Callable[..., Any], signature: Callable[..., Any], emit: Callable[..., Any]) -> None:
@@ -179,8 +180,13 @@ def rarely(condition: bool) -> bool:
 
 
 def call(function: int, argument: int) -> int:
-    """Call the kernel at `Kernel.address`, which takes and returns one integer."""
-    raise TypeError("Only a kernel can call another by its address.")
+    """Call the C function at an address, such as a `Kernel.address`, which takes and returns one integer."""
+    raise TypeError("Only a kernel can call a function by its address.")
+
+
+def call_with_three(function: int, first: int, second: int, third: int) -> int:
+    """`call`, for a function of three integers."""
+    raise TypeError("Only a kernel can call a function by its address.")
 
 
 def _emit_record_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -197,13 +203,14 @@ def _emit_rarely(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 def _emit_call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     from llvmlite import ir
 
-    kind = ir.FunctionType(_type(64), [_type(64)])
+    kind = ir.FunctionType(_type(64), [_type(64)] * len(arguments[1:]))
     return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
 
 
 _define(record_at, lambda types, _, dtype: dtype.dtype(types.int64, dtype), _emit_record_at)
 _define(rarely, lambda types, _: types.boolean(types.boolean), _emit_rarely)
-_define(call, lambda types, *_: types.int64(types.int64, types.int64), _emit_call)
+_define(call, _integers, _emit_call)
+_define(call_with_three, _integers, _emit_call)
 
 
 @machine_code

@@ -100,7 +100,7 @@ def test_native_rows_read_as_they_are_but_ops_get_only_one_form():
     column = column_of(saved(picture(5, 7), "PNG"), saved(picture(5, 7, 1), "PNG"), mode="native")
     assert [pixels.shape for pixels in column] == [(5, 7, 3), (5, 7)]
     with pytest.raises(bl.RecordError, match=r"picture-1 .*Decode"):
-        column.load(np.arange(2)).decode_like_field(1)
+        column.load(np.arange(2)).decode_all(like_field=True)
 
 
 def test_a_jpeg_with_stray_bytes_reads():

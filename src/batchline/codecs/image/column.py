@@ -15,6 +15,7 @@ from batchline.codecs.image.pillow import PillowPicture
 from batchline.codecs.image.pixels import CHANNELS, UPRIGHT, Picture, Pixels, UndecodableError, check_size
 from batchline.codecs.image.png import Png
 from batchline.core import buffers, scope
+from batchline.core.collate import AlikeRows
 from batchline.core.errors import RecordError, unknown_name
 from batchline.core.field import Field
 from batchline.core.ragged import RaggedBytes
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
     from batchline.codecs.image.jpeg.batch import JpegJob
     from batchline.codecs.image.jpeg.index import JpegIndex
     from batchline.codecs.image.jpeg.records import Pictures
+    from batchline.codecs.image.png_batch import PngBatch
 
 MODES = ("rgb", "gray", "rgba", "native")
 JPEG_SWITCH = "BATCHLINE_JPEG_CROP"
-FEW_JPEGS = 3  # fewer cannot keep the kernel's lanes busy, unless they are indexed
+FEW_FILES = 3  # fewer do not repay a batch kernel, but for JPEGs that are indexed
 SNIFFED_FILES = 4
 LOAD_BYTES = 1 << 24
 
@@ -62,7 +64,8 @@ class EncodedImages(Encoded):
         if mode not in MODES:
             raise unknown_name("image mode", mode, MODES)
         self.mode, self.exif = mode, exif
-        self.usual_bytes, self.has_jpegs = LOAD_BYTES // 64, False  # as far as its files have been seen
+        self.usual_bytes = LOAD_BYTES // 64  # of a file, as far as they have been seen
+        self.usual_suffix: str | None = None
         self.field = Field("image", np.dtype(np.uint8), (None, None, *CHANNELS.get(mode, ())))
         buffers.keep_temporaries()  # faulting each picture's pages in would add a fifth to its decoding
         if mode == "native" and len(self):
@@ -100,38 +103,52 @@ class EncodedImages(Encoded):
 class ImageBatch:
     """Rows whose bytes and headers have been read. `sizes` has the upright height and width of each.
 
-    One thread decodes them: ordinary JPEGs together in the kernel if that pays, and the rest one by one.
+    One thread decodes them: ordinary JPEGs or plain PNGs together in a kernel if that pays, and the rest one by one.
     """
 
     def __init__(self, column: EncodedImages, rows: Rows, crops: bool) -> None:
         self.column, self.rows = column, rows
         self.jpegs: Pictures | None = None  # the kernel's record of each file, if it is in use
+        self.pngs: PngBatch | None = None
         self.others: dict[int, Picture] = {}
         with stage("read"):
             self.files = column.blobs.fetch(rows)
         with stage("decode"):
-            if not self._kernel_pays(crops):
-                self.sizes = np.array([self._picture(slot).size for slot in range(len(rows))], np.int64).reshape(-1, 2)
-                return
-            # The kernel gives every row the field's form, which in the native mode must be the file's.
-            components = 0 if column.mode != "native" else column.channels if column.field.dtype == np.uint8 else -1
-            self.jpegs, self.sizes, count = _jpeg_kernel().read_pictures(self.files, column.exif, components)
-            for slot in np.flatnonzero(self.sizes[:, 0] == 0).tolist() if count < len(rows) else ():
-                self.sizes[slot] = self._picture(slot).size
+            sizes = self._read_headers_in_kernel(crops)
+            self.sizes = np.zeros((len(rows), 2), np.int64) if sizes is None else sizes
+            if 0 in (heights := self.sizes[:, 0].tolist()):
+                slots = [slot for slot, height in enumerate(heights) if not height]
+                self.sizes[slots] = [self._picture(slot).size for slot in slots]
 
-    def decode_all(self, part: slice = slice(None)) -> list[Pixels]:
-        """The pixels of all the rows, or of some."""
-        slots = range(len(self.rows))[part]
+    @property
+    def has_kernel(self) -> bool:
+        """Whether it pays to decode many rows at a time."""
+        return self.jpegs is not None or self.pngs is not None
+
+    def decode_all(self, part: slice = slice(None), *, like_field: bool = False) -> list[Pixels]:
+        """The pixels of all the rows, or of some. Code that trusts the field's form asks for them `like_field`."""
+        slots, decode = range(len(self.rows))[part], self._decode_like_field if like_field else self._decode
         with stage("decode"):
-            if self.jpegs is None or len(slots) < FEW_JPEGS:
-                return list(map(self._decode, slots))
-            decoded, left = _jpeg_kernel().decode_whole(self.jpegs[part], self.sizes[part], self.column.field.shape[2:])
-            for place in left:
-                decoded[place] = self._decode(slots[place])
-            return decoded  # type: ignore[no-any-return]
+            if self.pngs is not None:
+                pixels, starts, left = self.pngs.decode(part)
+            elif self.jpegs is not None and len(slots) >= FEW_FILES:
+                pixels, starts, left = _kernel(".jpg").decode_whole(
+                    self.jpegs[part], self.sizes[part], self.column.channels
+                )
+            else:
+                return list(map(decode, slots))
+            # They stay in their one block, since fresh pages for each would add a quarter to the time.
+            sizes, channels = self.sizes[part], self.column.field.shape[2:]
+            if not left and not np.count_nonzero(sizes != sizes[0]):
+                return AlikeRows(pixels.reshape(len(sizes), *sizes[0], *channels))
+            others = {slots[place]: decode(slots[place]) for place in left}
+            return [
+                others[slot] if slot in others else np.ndarray((*size, *channels), np.uint8, pixels, start)
+                for slot, start, size in zip(slots, starts.tolist(), sizes.tolist(), strict=True)
+            ]
 
-    def decode_like_field(self, slot: int) -> Pixels:
-        """One row's pixels, without the kernel, for code that trusts the field's dtype and channels."""
+    def _decode_like_field(self, slot: int) -> Pixels:
+        """One row's pixels, without a batch kernel, and with the field's dtype and channels."""
         pixels = self._decode(slot)
         if self.column.mode == "native":
             self._check_like_first_row(slot, pixels)
@@ -141,19 +158,32 @@ class ImageBatch:
         """The kernel's job of decoding a box of each of these rows, for a renderer, if it is in use."""
         if self.jpegs is None:
             return None
-        job: JpegJob = _jpeg_kernel().JpegJob(self.jpegs[part], boxes, self.column.channels, pauses=True)
+        job: JpegJob = _kernel(".jpg").JpegJob(self.jpegs[part], boxes, self.column.channels, pauses=True)
         if job.can_use_index:
             job.use_index(self.column.jpeg_index, self.rows[part])
         return job
 
-    def _kernel_pays(self, crops: bool) -> bool:
-        files, count = self.files, len(self.rows)
-        if count < (1 if crops else FEW_JPEGS) or os.environ.get(JPEG_SWITCH) == "0":
-            return False
+    def _read_headers_in_kernel(self, crops: bool) -> Rows | None:
+        """If a batch kernel pays: the size of each file that it takes, and zeros for the others."""
+        column, files, count = self.column, self.files, len(self.rows)
+        if count < (1 if crops else FEW_FILES):
+            return None
         size = sum(files.lengths.tolist()) if isinstance(files, RaggedBytes) else sum(map(len, files))
-        self.column.usual_bytes = size // count + 1
-        self.column.has_jpegs = self.column.has_jpegs or ".jpg" in map(image_suffix, files[:SNIFFED_FILES])
-        return self.column.has_jpegs and _jpeg_kernel().kernel_pays(count, size, needs_index=count < FEW_JPEGS)
+        column.usual_bytes = size // count + 1
+        if column.usual_suffix != ".jpg":
+            column.usual_suffix = max(suffixes := list(map(image_suffix, files[:SNIFFED_FILES])), key=suffixes.count)
+        # A kernel gives every row the field's form, which in the native mode must be the file's.
+        is_native, sizes = column.mode == "native", None
+        if column.field.dtype != np.uint8:
+            return None
+        if column.usual_suffix == ".jpg" and os.environ.get(JPEG_SWITCH) != "0":
+            if _kernel(".jpg").kernel_pays(count, size, needs_index=count < FEW_FILES):
+                self.jpegs, sizes = _kernel(".jpg").read_pictures(files, column.exif, column.channels * is_native)
+        elif column.usual_suffix == ".png" and count >= FEW_FILES and _kernel(".png").kernel_pays(count, size):
+            packed = files if isinstance(files, RaggedBytes) else RaggedBytes.of(files)
+            self.pngs = pngs = _kernel(".png").PngBatch(packed, column.channels, is_native)
+            sizes = pngs.sizes
+        return sizes
 
     def _picture(self, slot: int) -> Picture:
         if slot not in self.others:
@@ -185,9 +215,9 @@ class ImageBatch:
 
 
 @cache
-def _jpeg_kernel() -> Any:
-    """Its modules take some milliseconds to import, which a program that decodes few pictures is spared."""
-    return importlib.import_module("batchline.codecs.image.jpeg.batch")
+def _kernel(suffix: str) -> Any:
+    """A batch kernel's module. It takes milliseconds to import, which a program that decodes few pictures is spared."""
+    return importlib.import_module(f"batchline.codecs.image.{'jpeg.batch' if suffix == '.jpg' else 'png_batch'}")
 
 
 def open_picture(data: Buffer) -> Picture:

@@ -205,9 +205,14 @@ def paeth(left: Any, above: Any, corner: Any) -> Any:
 
 @kernel()
 def unfilter(filtered: Bytes, height: int, channels: int, out: OutBytes) -> bool:
+    return undo_filters(filtered, height, channels, np.zeros(len(out) // height, np.uint8), out)
+
+
+@routine
+def undo_filters(filtered: Bytes, height: int, channels: int, zeros: OutBytes, out: OutBytes) -> bool:
     """`filtered` is `out` with a filter's number before each row. Tells whether all the filters are known."""
     width, step = len(out) // height, np.uint64(channels)
-    above = np.zeros(width, np.uint8)
+    above = zeros
     for y in range(height):
         method, stored, row = filtered[y * (width + 1)], filtered[y * (width + 1) + 1 :], out[y * width :]
         if method > PAETH:

@@ -1,6 +1,6 @@
 """From image files to the renderer, decoding only what the plans show."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,6 @@ from batchline.codecs.image.column import ImageBatch
 from batchline.codecs.image.pixels import Pixels
 from batchline.core import scope
 from batchline.core.rows import Rows
-from batchline.core.scope import stage
 from batchline.ops.image.plan import Plans
 from batchline.ops.image.renderer import Decoding, Planner, Renderer, SourceImages, images_in_arrays
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from batchline.codecs.image.jpeg.batch import JpegJob
 
 CACHED_PIXELS = 1 << 18  # decoded one by one at a time, so that they are still in the processor's cache when rendered
-KERNEL_PIXELS = 1 << 22  # given to the JPEG kernel at a time, where each result has memory of its own
+KERNEL_PIXELS = 1 << 22  # given to a batch kernel at a time, where each result has memory of its own
 HELD_PIXELS = 1 << 19  # go through unfused ops at a time; with more, malloc returns their pages to the system
 
 
@@ -27,7 +26,7 @@ def whole_images_in_groups(column: EncodedImages, rows: Rows) -> Iterator[tuple[
     """The rows' pixels a few megabytes at a time, with their positions in `rows`."""
     for start, files in column.loads(rows):
         areas = files.sizes.prod(axis=1)
-        for group in _pixel_groups(areas, HELD_PIXELS if files.jpegs is None else KERNEL_PIXELS):
+        for group in _pixel_groups(areas, KERNEL_PIXELS if files.has_kernel else HELD_PIXELS):
             images = files.decode_all(group)
             scope.current.picture_bytes += sum(image.nbytes for image in images)
             for part in _pixel_groups(areas[group], HELD_PIXELS):
@@ -45,28 +44,29 @@ def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: 
         groups = [slice(0, len(plans))]
         for group in groups if renderer.field.is_dense else _pixel_groups(plans["length"].prod(axis=1), KERNEL_PIXELS):
             if (job := files.jpeg_job(group, boxes[group])) is None:
-                yield from _one_by_one(files, np.arange(group.start, group.stop), start, plans, renderer)
+                yield from _decoded_whole(files, group, start, plans, renderer)
                 continue
             others = partial(_left_by_kernel, job, files, group.start, plans, renderer)
             part, decoding = slice(start + group.start, start + group.stop), Decoding(job.decoder, job.address, others)
             yield SourceImages(part, plans[group], job.addresses, job.strides, column.channels, (job, files), decoding)
 
 
+def _decoded_whole(
+    files: ImageBatch, part: slice, start: int, plans: Plans, renderer: Renderer
+) -> Iterator[SourceImages]:
+    for group in _pixel_groups(files.sizes[part].prod(axis=1), KERNEL_PIXELS if files.has_kernel else CACHED_PIXELS):
+        group = slice(part.start + group.start, part.start + group.stop)
+        images = files.decode_all(group, like_field=True)
+        yield images_in_arrays(
+            slice(start + group.start, start + group.stop), plans[group], images, renderer.source_order
+        )
+
+
 def _left_by_kernel(
     job: "JpegJob", files: ImageBatch, first: int, plans: Plans, renderer: Renderer
-) -> Iterable[SourceImages]:
-    slots = job.finish()
-    return _one_by_one(files, np.add(slots, first), -first, plans, renderer) if slots else ()
-
-
-def _one_by_one(
-    files: ImageBatch, slots: Rows, offset: int, plans: Plans, renderer: Renderer
 ) -> Iterator[SourceImages]:
-    """The images of these slots, decoded whole. Each one's place in the results is its slot plus `offset`."""
-    for group in _pixel_groups(files.sizes[slots].prod(axis=1), CACHED_PIXELS):
-        with stage("decode"):
-            images = list(map(files.decode_like_field, slots[group].tolist()))
-        yield images_in_arrays(slots[group] + offset, plans[slots[group]], images, renderer.source_order)
+    for place in job.finish():
+        yield from _decoded_whole(files, slice(first + place, first + place + 1), -first, plans, renderer)
 
 
 def _pixel_groups(areas: Rows, pixels: int) -> Iterator[slice]:

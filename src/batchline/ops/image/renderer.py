@@ -165,6 +165,9 @@ def dense_images(field: Field, located: RowAddresses, order: AxisOrder, plan: Pl
 def images_in_arrays(
     part: RowSelection, plans: Plans, images: Sequence[NDArray[Any]], order: AxisOrder
 ) -> SourceImages:
+    if isinstance(images, collate.AlikeRows) and images.is_intact:
+        strides = np.array([order.split(images.array.strides[1:], images.array.itemsize)])
+        return SourceImages(part, plans, row_starts(images.array), strides, order.split(images[0].shape, 1)[2], images)
     strides = np.array([order.split(pixels.strides, pixels.itemsize) for pixels in images])
     addresses = np.array([pixels.ctypes.data for pixels in images])
     return SourceImages(part, plans, addresses, strides, order.split(images[0].shape, 1)[2], images)

@@ -51,8 +51,8 @@ def test_every_colour():
     luma = np.random.default_rng(0).choice(np.uint8([0, 100, 128, 255]), blue.shape)
     planes = np.dstack([luma, blue, red]).repeat(8, 0).repeat(8, 1)
     files = [saved(Image.frombytes("YCbCr", planes.shape[:2], planes), "JPEG", quality=100, subsampling=0)]
-    [pixels], left = batch.decode_whole(*batch.read_pictures(files, True, 0)[:2], (3,))
-    assert not left and np.array_equal(pixels, simplejpeg.decode_jpeg(files[0]))
+    pixels, _, left = batch.decode_whole(*batch.read_pictures(files, True, 0), 3)
+    assert not left and np.array_equal(pixels, simplejpeg.decode_jpeg(files[0]).ravel())
 
 
 @pytest.mark.parametrize("size", [(9, 65_500), (65_500, 9)])

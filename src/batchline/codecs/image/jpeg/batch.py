@@ -11,7 +11,6 @@ from batchline.codecs.image.jpeg.index import JpegIndex
 from batchline.codecs.image.jpeg.job import LEAST_INDEXED_BYTES, measure_job, place_job
 from batchline.codecs.image.jpeg.records import DECODED, JOB, PICTURE, Pictures
 from batchline.core import buffers
-from batchline.core.collate import AlikeRows
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.storage.blobs import Buffer
@@ -25,8 +24,8 @@ def kernel_pays(count: int, size: int, needs_index: bool) -> bool:
     return (size >= LEAST_INDEXED_BYTES or not needs_index) and decode_next.worth_loading(seconds)
 
 
-def read_pictures(files: Sequence[Buffer], uses_exif: bool, components: int) -> tuple[Pictures, Rows, int]:
-    """A record for each file; the upright height and width of the ordinary JPEGs, and else zeros; and their count.
+def read_pictures(files: Sequence[Buffer], uses_exif: bool, components: int) -> tuple[Pictures, Rows]:
+    """A record for each file, and the upright height and width of the ordinary JPEGs. Other sizes are zero.
 
     Unless `components` is zero, an ordinary file has that many. The files must outlive the records.
     """
@@ -37,7 +36,8 @@ def read_pictures(files: Sequence[Buffer], uses_exif: bool, components: int) -> 
         data = np.frombuffer(files[0], np.uint8)
         starts = np.array([np.frombuffer(file, np.uint8).ctypes.data for file in files]) - data.ctypes.data
         ends = starts + list(map(len, files))
-    return pictures, sizes, read_headers(data, starts, ends, uses_exif, components, pictures, sizes)
+    read_headers(data, starts, ends, uses_exif, components, pictures, sizes)
+    return pictures, sizes
 
 
 class JpegJob:
@@ -71,15 +71,11 @@ class JpegJob:
         )
 
 
-def decode_whole(pictures: Pictures, sizes: Rows, channels: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
-    """Each picture's upright pixels, whose shape ends in `channels`, and the pictures that are left without any."""
-    job = JpegJob(pictures, np.hstack([np.zeros_like(sizes), sizes]), channels[0] if channels else 1, pauses=False)
-    # One block serves them all, since fresh pages for each would add a quarter to the time.
+def decode_whole(pictures: Pictures, sizes: Rows, channels: int) -> tuple[Any, Rows, list[int]]:
+    """The pictures' upright pixels end to end, the start of each, and the pictures that are left without any."""
+    job = JpegJob(pictures, np.hstack([np.zeros_like(sizes), sizes]), channels, pauses=False)
     ends = pictures["target_size"].cumsum()
-    memory, starts = buffers.empty((int(ends[-1]),), np.uint8), ends - pictures["target_size"]
-    pictures["target"] = starts + memory.ctypes.data
+    pixels, starts = buffers.empty((int(ends[-1]),), np.uint8), ends - pictures["target_size"]
+    pictures["target"] = starts + pixels.ctypes.data
     decode_next(job.address)
-    if not (left := job.finish()) and not np.count_nonzero(sizes != sizes[0]):
-        return AlikeRows(memory.reshape(len(sizes), *sizes[0], *channels)), left
-    places = zip(starts.tolist(), (sizes * pictures["is_ordinary"][:, None]).tolist(), strict=True)
-    return [np.ndarray((*size, *channels), np.uint8, memory, start) for start, size in places], left
+    return pixels, starts, job.finish()

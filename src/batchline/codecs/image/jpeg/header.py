@@ -41,9 +41,8 @@ YCBCR_TRANSFORM = 1
 @kernel(nogil=False, _nrt=False)
 def read_headers(
     data: Bytes, starts: Ints, ends: Ints, uses_exif: bool, components: int, pictures: Pictures, sizes: OutInts2D
-) -> int:
-    """Fill in each file's record, and the upright height and width of the ordinary ones. Returns how many those are."""
-    count = 0
+) -> None:
+    """Fill in each file's record, and the upright height and width of the ordinary ones."""
     for number in range(len(pictures)):
         picture = pictures[number]
         picture.file, picture.size = np.int64(data.ctypes.data) + starts[number], ends[number] - starts[number]
@@ -54,8 +53,6 @@ def read_headers(
             picture.orientation *= uses_exif
             picture.is_ordinary, transposes = True, TURNS[picture.orientation, 2]
             sizes[number, transposes], sizes[number, 1 - transposes] = picture.height, picture.width
-            count += 1
-    return count
 
 
 @routine

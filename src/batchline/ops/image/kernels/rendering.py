@@ -130,7 +130,7 @@ def _copy(
         _copy_vectors(source.across, *job)
 
 
-@uncounted
+@helper(inline="always")  # as a function of its own, all that it calls would be compiled once more
 def _draw(
     old: Any,
     new: Any,
