@@ -12,7 +12,7 @@ from batchline.codecs.image.pixels import Pixels
 from batchline.core import scope
 from batchline.core.rows import Rows
 from batchline.ops.image.plan import Plans
-from batchline.ops.image.renderer import Decoding, Planner, Renderer, SourceImages, images_in_arrays
+from batchline.ops.image.renderer import ImageDecoder, Planner, Renderer, SourceImages, images_in_arrays
 
 if TYPE_CHECKING:
     from batchline.codecs.image.jpeg.batch import JpegJob
@@ -47,7 +47,10 @@ def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: 
                 yield from _decoded_whole(files, group, start, plans, renderer)
                 continue
             others = partial(_left_by_kernel, job, files, group.start, plans, renderer)
-            part, decoding = slice(start + group.start, start + group.stop), Decoding(job.decoder, job.address, others)
+            part, decoding = (
+                slice(start + group.start, start + group.stop),
+                ImageDecoder(job.decoder, job.address, others),
+            )
             yield SourceImages(part, plans[group], job.addresses, job.strides, column.channels, (job, files), decoding)
 
 

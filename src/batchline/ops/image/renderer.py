@@ -69,10 +69,10 @@ class SourceImages(NamedTuple):
     strides: NDArray[np.int64]  # down, across and between channels; one row for each image, or one for all
     channels: int
     owner: object  # the addresses hold while this is alive
-    decoding: "Decoding | None" = None  # if they come into memory only as they are rendered
+    decoding: "ImageDecoder | None" = None  # if they come into memory only as they are rendered
 
 
-class Decoding(NamedTuple):
+class ImageDecoder(NamedTuple):
     """A kernel that the renderer calls for one image after another."""
 
     decoder: int  # its address
