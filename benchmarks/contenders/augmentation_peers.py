@@ -1,8 +1,11 @@
 """torchvision and albumentations on the augmentation jobs."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.contenders.pictures_in_memory import pictures
 from benchmarks.workloads import MEAN, STD, Feed
@@ -47,7 +50,6 @@ def views(data: Path) -> Feed:
 
 
 def one_op(data: Path, name: str) -> Feed:
-    """The results are not even put together into batches."""
     ops, images = _albumentations()[0], pictures(data)
     op = {
         "GaussianBlur": ops.GaussianBlur((9, 9), (0.1, 2), p=1),
@@ -58,7 +60,15 @@ def one_op(data: Path, name: str) -> Feed:
         "RandomPosterize": ops.Posterize(4, p=1),
         "RandomSolarize": ops.Solarize(p=1),
     }[name]
-    return lambda: ((op(image=image)["image"][None], None) for image in images)
+    batch = np.empty_like(images[:64])  # used again, which spares the peer fresh pages
+
+    def epoch() -> Iterator[tuple[Any, None]]:
+        for given in np.split(images, len(images) // len(batch)):
+            for slot, image in enumerate(given):
+                batch[slot] = op(image=image)["image"]
+            yield batch, None
+
+    return epoch
 
 
 def _albumentations() -> tuple[Any, Any]:

@@ -90,7 +90,7 @@ class BatchOps:
     def _mix(self, op: MixingOp, batch: dict[str, Any], seed: Keys, slots: Rows) -> None:
         (names, label), partners = self.mixed[op], np.roll(slots, 1)
         for name in names:
-            batch[name] = np.require(batch[name], requirements="CW")
+            batch[name] = np.require(batch[name], requirements=["C", "W"])
             if self.fields[name].is_padded:
                 lengths = batch[f"{name}_length"]
                 lengths[slots] = np.maximum(lengths[slots], lengths[partners])

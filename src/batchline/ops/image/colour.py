@@ -115,7 +115,7 @@ class _SometimesOp(ColourOp):
         set_arguments(self, p=arguments.probability(self.p))
 
     def draw(self, seeds: Keys) -> Changes:
-        return (unit_draws(seeds, 1)[..., None] < self.p) * np.array([*self.kinds, self.amount, 0, 0], float)
+        return np.where(unit_draws(seeds, 1)[..., None] < self.p, [*self.kinds, self.amount, 0, 0], 0.0)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class ColourPass(OpColumn):
     op: ColourOp
 
     def __init__(self, column: Column, ops: Sequence[ColourOp], steps: Sequence[RandomStep]) -> None:
-        super().__init__(column, ColourOps(ops) if len(ops) > 1 else ops[0], *steps, frees_gil=True)
+        super().__init__(column, ColourOps(ops) if len(ops) > 1 else ops[0], *steps)
         self.ops, self.stage = ops, f"op {'+'.join(op.name for op in ops)}"
 
     def seeds(self, rows: Rows, keys: Keys) -> Any:
@@ -180,7 +180,7 @@ def _run(
 ) -> None:
     order, dtype = AxisOrder.of(field), field.dtype if len(scaling) else out.dtype
     height, width, channels = order.split(shape, 1)
-    kernel, addresses, flat_kinds = _kernels(dtype.type, channels, op.kinds)
+    kernel, addresses, flat_kinds = _kernels(dtype, channels, op.kinds)
     flat_kinds = -1 if order.channels_first or channels == 1 else 0 if len(scaling) else flat_kinds
     pixels = height * width * channels + (height + 2 * op.radius + 2) * (width + 2 * op.radius)  # the image, a plane
     memory = buffers.empty([pixels * dtype.itemsize + 8 * op.radius + TABLE_BYTES], np.uint8)
@@ -188,23 +188,23 @@ def _run(
 
 
 @functools.cache
-def _kernels(dtype: type, channels: int, kinds: frozenset[int]) -> tuple[Callable[..., None], Rows, int]:
+def _kernels(dtype: np.dtype[Any], channels: int, kinds: frozenset[int]) -> tuple[Callable[..., None], Rows, int]:
     """The kernel, with its arguments `kernels` and `flat_kinds`. Nothing is compiled for other kinds."""
     from batchline.ops.image.kernels import colours, recolouring
 
     if kinds & changes.RGB_KINDS:
         check_gray_or_rgb(channels)
-    measures = bool(kinds & changes.CHANNEL_KINDS)
-    needed: dict[int, Any] = dict.fromkeys(changes.LEVEL_KINDS, colours.map_levels(dtype, measures))
-    needed |= {changes.SHARPNESS: colours.sharpen(dtype), changes.BLUR: colours.blur(dtype)}
+    number, measures = dtype.type, bool(kinds & changes.CHANNEL_KINDS)
+    needed: dict[int, Any] = dict.fromkeys(changes.LEVEL_KINDS, colours.map_levels(number, measures))
+    needed |= {changes.SHARPNESS: colours.sharpen(number), changes.BLUR: colours.blur(number)}
     if channels == 3:
         needed |= {
-            kind: colours.change_pixels(dtype, kind == changes.HUE) for kind in (changes.SATURATION, changes.HUE)
+            kind: colours.change_pixels(number, kind == changes.HUE) for kind in (changes.SATURATION, changes.HUE)
         }
     addresses = [needed[kind].address if kind in kinds & needed.keys() else 0 for kind in range(changes.ROTATE + 1)]
-    addresses.append(colours.measure_gray(dtype, channels == 3).address if changes.CONTRAST in kinds else 0)
+    addresses.append(colours.measure_gray(number, channels == 3).address if changes.CONTRAST in kinds else 0)
     by_plane = changes.RGB_KINDS | changes.CHANNEL_KINDS | {changes.SHARPNESS, changes.BLUR}
-    return recolouring.recolour(dtype), np.array(addresses), ~sum(1 << kind for kind in by_plane)
+    return recolouring.recolour(number), np.array(addresses), ~sum(1 << kind for kind in by_plane)
 
 
 def check_gray_or_rgb(channels: int | None) -> None:

@@ -19,7 +19,8 @@ from batchline.ops.base import Op
 from batchline.ops.functions.apply import Apply
 from batchline.ops.image.detection import PadImage
 from batchline.ops.image.fields import AxisOrder
-from batchline.ops.image.policies import TIMM_CHANGES, TimmRandAugment
+from batchline.ops.image.policies import TimmRandAugment
+from batchline.ops.image.policy_tables import TIMM_CHANGES
 
 SAME_NAMES = """AutoAugment CenterCrop ColorJitter CutMix GaussianBlur Grayscale MixUp RandAugment RandomAdjustSharpness
     RandomAffine RandomAutocontrast RandomCrop RandomEqualize RandomErasing RandomGrayscale RandomHorizontalFlip

@@ -120,6 +120,7 @@ def change_pixels(dtype: type, turns_hue: bool) -> TaskKernel:
 def measure_gray(dtype: type, is_rgb: bool) -> TaskKernel:
     """Note the mean gray in the task."""
     white = _white(dtype)
+    term: Any
     term, nothing = (np.int32, 0) if dtype == np.uint8 else (np.float64, 0.0)
 
     def body(address: int) -> int:
