@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio import seen_rates, states_rates
 from batchline.core import collate
 from batchline.core.column import AddressableColumn, Column, DerivedColumn, RowAddresses
 from batchline.core.errors import Error, whole_number
@@ -31,9 +30,12 @@ def cached_columns(columns: Mapping[str, Column], max_bytes: int | None) -> dict
                 f"The field {name!r} is random, so a cache would repeat one draw in every epoch. Call cache() before "
                 "random ops and bl.pair, and wrap a repeatable callable as bl.Apply(function, pure=True)."
             )
-        if column.field.kind == "audio" and column.field.rate is None and states_rates(column):
-            rates = seen_rates(column)
-            raise Error(f"The field {name!r} has several sample rates, {rates} Hz. Put bl.Resample first.")
+        if column.field.kind == "audio" and column.field.rate is None:
+            from batchline.codecs.audio import seen_rates, states_rates  # which other data need not import
+
+            if states_rates(column):
+                rates = seen_rates(column)
+                raise Error(f"The field {name!r} has several sample rates, {rates} Hz. Put bl.Resample first.")
     if max_bytes is None:
         max_bytes = usable_memory() // 4 // launched_local_ranks()
     budget = _Budget(whole_number("max_bytes", max_bytes))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from batchline.codecs.media import kind_by_name
 from batchline.formats.base import option_names
-from batchline.formats.detection import ARCHIVE_SUFFIXES, FormatDetector, suffix_of
+from batchline.formats.detection import ARCHIVE_SUFFIXES, FormatDetector, is_document, suffix_of
 from batchline.formats.file_index import FileIndex
 from batchline.layouts import table
 from batchline.layouts.base import FileView, InnerFolder, LayoutMatch, glob_regex, longest_literal
@@ -73,7 +73,9 @@ def _holds_only_data(index: FileIndex, location: str | None) -> bool:
     if not location:
         return False
     names = folder_names(location, FILES_TRIED) if index.tree else [os.path.basename(location)]
-    if not names or any(name[-1] == "/" or kind_by_name(name) or suffix_of(name) in ARCHIVE_SUFFIXES for name in names):
+    if not names or any(name[-1] == "/" or kind_by_name(name) or is_document(name) for name in names):
+        return False
+    if any(suffix_of(name) in ARCHIVE_SUFFIXES for name in names):
         return False
     files = map(index.locate, names) if index.tree else (file for run in index.added for file in run.files())
     return all(file and index.detector.detect(file).kind not in (None, "table", *ARCHIVES) for file in files)

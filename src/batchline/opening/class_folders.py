@@ -58,8 +58,8 @@ def folder_labels(
         raise _strays(source, split, paths, depth)
     names = [_names_at(each, at) for each, at in zip(everyone, depths, strict=True) if at is not None]
     codes = {name: code for code, name in enumerate(shared_classes(names[0], names[1:] + outside))}
-    labels = np.repeat([codes[paths[run.folder][depth]] for run in split.media], [run.length for run in split.media])
-    return class_column(list(codes), labels)
+    own = np.array([codes[paths[run.folder][depth]] for run in split.media], np.min_scalar_type(len(codes)))
+    return class_column(list(codes), own.repeat([run.length for run in split.media]))
 
 
 def _paths(split: MediaSplit, is_trusted: bool) -> FolderPaths:

@@ -119,7 +119,9 @@ def _misplaced(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Er
             ):
                 yield _fault(ds, row, name, misfit(own, size))
     for name, field in fields.items():
-        for row, entries, boxes in zip(rows.tolist(), batch[name], batch.get(field.link.boxes or "", ()), strict=False):
+        if field.link.boxes not in batch:
+            continue
+        for row, entries, boxes in zip(rows.tolist(), batch[name], batch[field.link.boxes], strict=False):
             if len(entries) != len(boxes):
                 yield _fault(ds, row, name, f"it has {len(entries)} entries for {len(boxes)} boxes. Give each box one.")
 

@@ -9,7 +9,7 @@ import numpy as np
 from batchline.core.column import Column, Traits
 from batchline.core.field import TEXT
 from batchline.core.hashing import digest
-from batchline.core.rows import Keys, Rows
+from batchline.core.rows import Keys, Rows, chunks
 
 END = "\0"
 
@@ -19,7 +19,12 @@ class Paths:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.starts = np.concatenate(([0], np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1))  # and the end
+        self.starts = np.zeros(data.count(0) + 1, np.int64)  # and then the end
+        done = 1
+        for part in chunks(len(data)):  # large temporary arrays would stay in the process's heap
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8)[part] == 0)
+            self.starts[done : done + len(ends)] = ends + (part.start + 1)
+            done += len(ends)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
