@@ -63,7 +63,7 @@ def _with_same_arguments(step: Any, name: str, on_pillow: bool) -> Op:
     if "antialias" in given:
         given |= resizing(step.interpolation, on_pillow, step.antialias)
     if name == "RandomCrop":
-        padding = step.padding or 0
+        padding: Any = step.padding or 0
         is_v2 = ".v2." in type(step).__module__  # which holds left, right, top, bottom
         given["padding"] = [padding[side] for side in (0, 2, 1, 3)] if padding and is_v2 else padding
     elif name == "RandomErasing" and step.value is None:

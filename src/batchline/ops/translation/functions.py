@@ -106,7 +106,7 @@ class TorchFunction(Op):
             return _of_any_size(found) if found.kind == "image" else found
         shape = shapes.pop()
         size = AxisOrder.of(found).split(shape, 1)[:2]
-        is_stated = bool(library_name(last := self.steps[-1])) and np.array_equal(getattr(last, "size", None), size)
+        is_stated = bool(library_name(last := self.steps[-1])) and np.array_equal(getattr(last, "size", ()), size)
         return found.replace(shape=shape) if is_stated else found
 
     @property
