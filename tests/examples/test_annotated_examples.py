@@ -1,10 +1,11 @@
 """The segmentation and detection examples learn from real photos."""
 
 import runpy
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import batchline as bl
 
@@ -19,11 +20,11 @@ def training(name):
 def test_the_segmentation_loss_falls(samples, tmp_path):
     for folder in "images", "masks":
         (tmp_path / folder).mkdir()
-    for mask in (samples / "masks/val2017").iterdir():
-        if (photo := samples / f"coco/val2017/{mask.stem}.jpg").exists():
-            shutil.copy(photo, tmp_path / "images")
-            shutil.copy(mask, tmp_path / "masks")
-    first, *_, last = training("segment.py")(str(tmp_path), classes=201, size=64, epochs=20)
+    for number, row in enumerate(bl.open(samples / "coco", masks=True)[:16]):
+        mask = (row["masks"] * (row["labels"] + 1).astype(np.uint8)[:, None, None]).max(0, initial=0)
+        Image.fromarray(row["image"]).save(tmp_path / f"images/{number}.jpg")
+        Image.fromarray(mask).save(tmp_path / f"masks/{number}.png")
+    first, *_, last = training("segment.py")(str(tmp_path), classes=81, size=64, epochs=12)
     assert last < 0.7 * first
 
 

@@ -141,7 +141,7 @@ class ScaleJitter(_RescalingOp):
 
     def scaled(self, sizes: Rows, seeds: Any) -> NDArray[Any]:
         factors = (self.target_size[::-1] / sizes).min(1, keepdims=True) * between(
-            *self.scale_range, unit_draws(seeds, 1)
+            self.scale_range[0], self.scale_range[1], unit_draws(seeds, 1)
         )
         return np.asarray(sizes * factors + 1e-9)  # a side that fits exactly must not lose a pixel to rounding
 
@@ -180,7 +180,7 @@ class Letterbox(_RescalingOp):
         return super().rendering(field)._replace(border=Border(fill=self.fill))
 
     def scaled(self, sizes: Rows, seeds: None) -> NDArray[Any]:
-        return np.rint(sizes * (self.size / sizes).min(1, keepdims=True))
+        return np.asarray(np.rint(sizes * (self.size / sizes).min(1, keepdims=True)))
 
     def move(self, plans: Plans, seeds: None) -> None:
         super().move(plans, seeds)
@@ -228,7 +228,9 @@ class RandomZoomOut(PlannedOp):
 
     def move(self, plans: Plans, seeds: Any) -> None:
         sizes, draws = plans["length"], unit_draws(seeds, 4)
-        canvases = np.floor(sizes * np.where(draws[:, :1] < self.p, between(*self.side_range, draws[:, 1:2]), 1))
+        canvases = np.floor(
+            sizes * np.where(draws[:, :1] < self.p, between(self.side_range[0], self.side_range[1], draws[:, 1:2]), 1)
+        )
         _keep(plans, -np.floor((canvases - sizes) * draws[:, 2:]), canvases)
 
 

@@ -53,7 +53,7 @@ class Moves(Follower):
         return zip(*self._once(self._traced, rows, keys)[:2], strict=True)
 
     def _traced(self, rows: Rows, keys: Keys) -> tuple[list[Motion], list[Geometry], Rows]:
-        draws = [*self.steps, *self.inputs[1:]]
+        draws: list[RandomStep | Column] = [*self.steps, *self.inputs[1:]]
         steps = list(motions(self.op, np.arange(len(rows)), seeds_from(draws[0], rows, keys) if draws else None))
         sizes = image_sizes(self.inputs[0], rows, keys)
         return steps, traced(steps, sizes), sizes
@@ -81,7 +81,7 @@ def _objects(column: Column, rows: Rows, keys: Keys) -> Ragged:
     values = column.read(rows, keys)
     if not len(rows):
         return Ragged.end_to_end(np.empty([0, *(size or 0 for size in column.field.shape[1:])]), rows)
-    return values.packed() if isinstance(values, Ragged) else Ragged.of(values)
+    return values.packed() if isinstance(values, Ragged) else Ragged.of(list(values))
 
 
 def _steps(moves: Sequence[Any], rows: Rows, keys: Keys, owners: Rows) -> Iterator[tuple[GeometricOp, Rows, Geometry]]:

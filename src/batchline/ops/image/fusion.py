@@ -67,8 +67,8 @@ class FusingOp(Op, ABC):
             )
         return out
 
-    def attach(self, column: Column, step: RandomStep | Column) -> Column:
-        """In place of a step, an op may draw from a column that holds what it does to each row."""
+    def attach(self, column: Column, step: Any) -> Column:
+        """In place of a `RandomStep`, an op may draw from a column that holds what it does to each row."""
         field, rendering = self.output(column.field), self.rendering(column.field)
         if isinstance(step, RandomStep) and not rendering.takes(column.field.dtype):
             unfused = OpColumn(column, self, step)

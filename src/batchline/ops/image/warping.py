@@ -88,11 +88,15 @@ def warp(batch: NDArray[Any], field: Field, warps: Warps, interpolation: str, fi
     from batchline.ops.image.kernels import warps as kernels
 
     order, taps = AxisOrder.of(field), TAPS[interpolation]
-    *size, channels = order.split(batch.shape[1:], 1)
-    new_size = warps.sizes[0].tolist() if len(batch) else size
+    height, width, channels = order.split(batch.shape[1:], 1)
+    new_height, new_width = warps.sizes[0].tolist() if len(batch) else (height, width)
+    shape = len(batch), *order.join(new_height, new_width, channels)
     convert = to_kernel_dtype if taps > 1 else as_words
-    images, outside = convert(np.require(batch, requirements="CW")), convert(fill_values("fill", fill, field, channels))
-    out = images if new_size == size else buffers.empty((len(batch), *order.join(*new_size, channels)), images.dtype)
+    images, outside = (
+        convert(np.require(batch, requirements=["C", "W"])),
+        convert(fill_values("fill", fill, field, channels)),
+    )
+    out = images if shape == images.shape else buffers.empty(shape, images.dtype)
     lanes = 3 if images.dtype == np.uint8 and channels == 3 and not order.channels_first else 1
     kernel = kernels.warp(images.dtype.type, lanes, taps)
     kernel(order.channels_last(images), order.channels_last(out), np.ascontiguousarray(warps.inverses), outside)
@@ -196,7 +200,7 @@ class RandomRotation(WarpingOp):
         return AxisOrder.of(field).shaped(field, None, None, dimensions(field)[2]) if self.expand else field
 
     def warps(self, sizes: NDArray[np.int64], seeds: Any) -> Warps:
-        angles = between(*self.degrees, unit_draws(seeds, 1)[:, 0])
+        angles = between(self.degrees[0], self.degrees[1], unit_draws(seeds, 1)[:, 0])
         inverses, _ = warps = affine_warps(sizes, angle=-angles, center=self.center)
         if not self.expand:
             return warps

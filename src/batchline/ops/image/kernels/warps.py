@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.jit import array_type, helper
-from batchline.ops.image.kernels import images_type, typed_kernel
+from batchline.ops.image.kernels import HelperDecorator, images_type, typed_kernel
 from batchline.ops.image.kernels.simd import address_of, keep_alive, peek, store
 
 Inverses = Annotated[NDArray[np.float64], array_type(np.float64, 3)]
@@ -21,7 +21,8 @@ RUN = 256  # output pixels at a time
 NEAREST_TAPS, BILINEAR_TAPS, BICUBIC_TAPS = 1, 2, 4  # the source pixels along each axis that make one
 REAL = np.float32  # what a bicubic computes with
 
-inlined: Any = helper(_nrt=False, forceinline=True)
+uncounted: HelperDecorator = helper(_nrt=False)
+inlined: HelperDecorator = helper(_nrt=False, forceinline=True)
 
 
 @inlined
@@ -55,7 +56,7 @@ def _is_identity(matrix: Any) -> bool:
     return is_same
 
 
-@helper(_nrt=False)
+@uncounted
 def _locate(matrix: Any, y: int, left: int, count: int, size: Any, taps: int, spots: Any, places: Any) -> None:
     """For a run of pixels: the source's columns and rows in `spots`, and the place of each one's first tap."""
     xx, yx, x0, y0 = matrix[0, 0], matrix[1, 0], matrix[0, 1] * y + matrix[0, 2], matrix[1, 1] * y + matrix[1, 2]
