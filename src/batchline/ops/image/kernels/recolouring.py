@@ -11,7 +11,7 @@ from batchline.core.vectors import Operand, call, machine_code, record_at
 from batchline.ops.image.changes import AMOUNT, CONTRAST, HUE, KIND, NOTHING, RADIUS_ACROSS, RADIUS_DOWN, TASK, Changes
 from batchline.ops.image.kernels import Doubles2D, typed_kernel, uniform, unit
 from batchline.ops.image.kernels.memory import copy_bytes, pointer
-from batchline.ops.image.kernels.simd import address_of
+from batchline.ops.image.kernels.simd import address_of, prefetch
 
 Factors = Annotated[NDArray[np.float32], array_type(np.float32, 2)]
 InChanges = Annotated[Changes, array_type(np.float64, 3)]
@@ -86,6 +86,8 @@ def recolour(dtype: type) -> Callable[..., None]:
             task.image = planes if needs_planes or len(scaling) else target
             if needs_planes:
                 for at in range(0, in_runs * itemsize, RUN_BYTES):
+                    for line in range(0 if len(scaling) else 3):  # so that reading and writing wait for memory at once
+                        prefetch(target + 3 * at + line * RUN_BYTES)
                     if is_bytes:
                         _split_bytes(source + 3 * at, planes + at, apart)
                     else:
