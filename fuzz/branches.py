@@ -15,7 +15,8 @@ import numpy as np
 from batchline.core.jit import Kernel, routine
 from batchline.core.vectors import load_64, store_64
 
-STAGES = ("header", "window", "job", "stream", "tables", "huffman", "idct", "colour", "points", "decoder")
+_JPEG_STAGES = ("header", "window", "job", "stream", "tables", "huffman", "idct", "colour", "points", "decoder")
+STAGES = ("pixels", *(f"jpeg.{stage}" for stage in _JPEG_STAGES))  # the first reads EXIF
 LEVELS = (1, 4, 32)  # of a count, that the fuzzer tells apart
 
 counts = np.zeros(4096, np.int64)
@@ -39,7 +40,9 @@ class _Counter(ast.NodeTransformer):
         if isinstance(node, ast.If | ast.While | ast.IfExp) and not isinstance(node.test, ast.Constant | ast.BoolOp):
             node.test = self._wrapped(node.test)
         elif isinstance(node, ast.BoolOp):
-            node.values = [value if isinstance(value, ast.BoolOp) else self._wrapped(value) for value in node.values]
+            node.values = [
+                value if isinstance(value, ast.BoolOp | ast.Constant) else self._wrapped(value) for value in node.values
+            ]
         return super().generic_visit(node)
 
     def _wrapped(self, condition: ast.expr) -> ast.expr:
@@ -50,7 +53,7 @@ class _Counter(ast.NodeTransformer):
 def count_branches() -> None:
     """Rewrite the stages. The kernels then hold this process's addresses, so they need a cache of their own."""
     for stage in STAGES:
-        module = sys.modules[f"batchline.codecs.image.jpeg.{stage}"]
+        module = sys.modules[f"batchline.codecs.image.{stage}"]
         module.counted = counted
         for definition in ast.parse(inspect.getsource(module)).body:
             marks = ast.unparse(definition.decorator_list) if isinstance(definition, ast.FunctionDef) else ""

@@ -26,8 +26,9 @@ from batchline.storage.files import DiskFile
 from fuzz import repairs
 from fuzz.seeds import Seed
 from tests import guarded_jpeg
-from tests.picture_files import ListedBlobs, by_pillow, column_of
+from tests.picture_files import ListedBlobs, by_pillow, column_of, picture, saved
 
+OTHER_JPEG = saved(picture(20, 30), "jpeg", optimize=True)
 MOST_ROWS = 8  # of a dataset, that are read
 MOST_PIXELS = 1 << 20  # larger pictures are legal, and only slow
 ROW = np.zeros(1, np.int64)
@@ -145,7 +146,7 @@ def _third_of_a_batch(seed: Seed, data: bytes) -> Any:
 def jpeg_kernel(seed: Seed, data: bytes) -> Any:
     """Between no-access pages, and beside sound files, the kernel gives libjpeg-turbo's pixels or refuses the file."""
     rng = np.random.default_rng(zlib.crc32(data))
-    files = [data, *[seed.content, data, seed.content][: rng.integers(4)]]
+    files = [data, *[seed.content, data, OTHER_JPEG, seed.content][: rng.integers(5)]]
     entries = [np.zeros(rng.integers(2, 40), np.int64) if rng.integers(4) else None for _ in files]
     for channels in rng.choice([1, 3, 4], 2).tolist():  # the second time, from the points
         try:

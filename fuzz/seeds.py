@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 import batchline as bl
 from tests.formats.containers import builders as build
 from tests.formats.tables import table_makers
+from tests.jpeg_files import segment, strange_jpeg
 from tests.picture_files import picture, saved
 from tests.record_files import pixels, write_idx
 
@@ -277,6 +278,15 @@ def png() -> Iterator[Seed]:
     for channels in (1, 2, 3, 4):
         yield Seed({"a.png": saved(picture(4, 6, channels), "png", orientation=6 * (channels == 2), compress_level=0)})
     yield Seed({"a.png": saved(IMAGES[0].astype(np.uint16), "png", transparency=3)})
+
+
+def jpeg_for_kernel() -> Iterator[Seed]:
+    yield from jpeg()
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        yield Seed({"a.jpg": strange_jpeg(rng)})
+    plain = saved(picture(9, 20), "jpeg", 3, quality=30)
+    yield Seed({"a.jpg": plain[:2] + segment(0xEE, b"Adobe\0d\0\0\0\0\1") + plain[20:]})  # in place of JFIF
 
 
 def jpeg() -> Iterator[Seed]:

@@ -54,5 +54,5 @@ TARGETS = {
     "mp3": Target(seeds.mp3, reading.clip),
     "png": Target(seeds.png, reading.png, repairs.png),
     "jpeg": Target(seeds.jpeg, reading.image),
-    "jpeg-kernel": Target(seeds.jpeg, reading.jpeg_kernel, counts_branches=True),
+    "jpeg-kernel": Target(seeds.jpeg_for_kernel, reading.jpeg_kernel, counts_branches=True),
 }

@@ -36,7 +36,7 @@ class Guards:
             assert _protect(pages.ctypes.data + start, mmap.PAGESIZE, NO_ACCESS) == 0
         start = mmap.PAGESIZE + (inner - size) * self.at_end
         self.kept.append(buffer := pages[start : start + size])
-        buffer[: 1 << 15] = self.junk
+        buffer[: 1 << 18] = self.junk
         return buffer
 
     def copy(self, data):
@@ -84,7 +84,7 @@ def decode(files, rng, entries=None, channels=3, guards=None):
     pictures = guards.copy(pictures).view(pictures.dtype)
     pictures["is_ordinary"] &= sizes.prod(axis=1) <= MOST_PIXELS
     boxes = np.array([random_box(rng, *size) if size.all() else (0, 0, 0, 0) for size in sizes])
-    job = batch.JpegJob(pictures, boxes, channels, pauses=False)
+    job = batch.JpegJob(pictures, boxes, channels, pauses=bool(rng.integers(2)))
     moved = guards.move_buffers(job.record)
     moved["slot_count"] = min(moved["slot_count"][0], rng.choice([1, 2, 3, 4, 4, 4, 4]))  # as with huge pictures
     targets = list(map(guards.empty, pictures["target_size"]))
@@ -92,7 +92,8 @@ def decode(files, rng, entries=None, channels=3, guards=None):
     held = {number: guards.copy(entry) for number, entry in enumerate(entries or ()) if entry is not None}
     for number, entry in held.items():
         pictures["entry"][number], pictures["points"][number] = entry.ctypes.data, len(entry) // 8 - 1
-    assert decode_next(moved.ctypes.data) == -1
+    given = list(iter(lambda: decode_next(moved.ctypes.data), -1))
+    assert sorted(given) == np.flatnonzero((pictures["outcome"] == DECODED) & moved["pauses"]).tolist()
     for number, entry in held.items():
         entries[number][:] = entry.view(np.int64)
     return [

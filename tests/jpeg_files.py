@@ -3,7 +3,8 @@
 import struct
 
 import numpy as np
-from picture_files import picture, saved
+
+from tests.picture_files import picture, saved
 
 END_OF_BLOCK, SIXTEEN_ZEROS = 0x00, 0xF0
 

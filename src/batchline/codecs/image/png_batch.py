@@ -2,6 +2,9 @@
 
 The kernel calls ISA-L, the C library inside isal, for the checksums and to inflate. A file that it does not take, or
 that has any flaw, is left to `Png`, which gives the pixels or the error.
+
+Safety: ISA-L is given only the addresses and lengths of slices, and a chunk's content only once its checksum, which
+follows it, has been found within the file. `scratch` and `pixels` are sized from the same headers that the kernel uses.
 """
 
 import ctypes

@@ -1,6 +1,7 @@
 """Fusion: neighbouring crops, flips, a resize and Normalize run as one kernel, from the source into the batch."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -107,12 +108,9 @@ class ImagePass(DerivedColumn):
         return [next(choices) if is_chosen else next(steps) for is_chosen in self.is_chosen]
 
     def read(self, rows: Rows, keys: Keys) -> Values:
-        shape = self.usual_shape
-        batch = (
-            AlikeRows(buffers.empty((len(rows), *shape), self.field.dtype))
-            if shape
-            else collate.blank(len(rows), self.field)
-        )
+        batch, shape = collate.blank(len(rows), self.field), self.usual_shape
+        if shape and len(rows) * math.prod(shape) * self.field.dtype.itemsize <= buffers.IDLE_BYTES:  # it is a guess
+            batch = AlikeRows(buffers.empty((len(rows), *shape), self.field.dtype))
         if len(rows):
             self.read_into(batch, rows, keys)
         if isinstance(batch, list) and len(rows) > 1 and not (isinstance(batch, AlikeRows) and batch.is_intact):

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from guarded_jpeg import Guards
 from jpeg_files import ordinary_jpeg
 from picture_files import by_pillow, column_of, picture, saved
 
 import batchline as bl
 from batchline.codecs.image import EncodedImages
+from batchline.codecs.image.jpeg.batch import JpegJob
 from batchline.codecs.image.jpeg.libjpeg import Jpeg
 from batchline.core import jit
 from batchline.core.rows import fixed_keys
@@ -88,3 +90,28 @@ def test_native_rows_of_another_form_do_not_reach_an_op():
     column = column_of(SOUND, SOUND, saved(picture(60, 80, 1), "JPEG"), SOUND, mode="native")
     with pytest.raises(bl.RecordError, match=r"picture-2 is natively uint8 \(60, 80\)"):
         read_all(bl.Dataset({"image": column}).map(image=bl.CenterCrop(8))["image"])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_the_renderer_and_the_index_stay_within_their_buffers(at_end, monkeypatch):
+    guards, begin = Guards(at_end, junk=7), JpegJob.__init__
+
+    def begin_between_guards(job, *arguments, **options):
+        begin(job, *arguments, **options)
+        shift = guards.empty(job.record["pixels_bytes"][0]).ctypes.data - job.record["pixels"][0]
+        job.addresses += shift
+        job.pictures["target"] += shift
+        job.record["entries"] = guards.empty(job.record["entries_bytes"][0]).ctypes.data
+
+    file = saved(picture(150, 200), "JPEG", quality=95)
+    column = bl.Dataset({"image": column_of(*[file] * 40)}).map(image=bl.RandomResizedCrop(24))["image"]
+    expected = read_all(column)
+    monkeypatch.setattr(JpegJob, "__init__", begin_between_guards)
+    np.testing.assert_array_equal([column[row] for row in range(40)], expected)
+    assert len(guards.kept) == 80
+
+
+def test_small_pictures_after_huge_ones():
+    huge, small = (saved(np.zeros((side, side, 3), np.uint8), "JPEG") for side in (3000, 8))
+    column = bl.Dataset({"image": column_of(huge, huge, *[small] * 20_000)}).map(image=bl.RandomFlip())["image"]
+    assert [len(rows[-1]) for rows in (column[:2], column[2:])] == [3000, 8]

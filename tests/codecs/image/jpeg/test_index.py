@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -187,3 +188,18 @@ def test_splits_of_one_folder_keep_their_own_indexes(tmp_path, walks):
     for split in ("train", "val") * 2:
         indexes = index_everything(bl.open(tmp_path, split=split))
     assert (len(indexes), len(walks)) == (2, 6)
+
+
+def test_changes_that_a_linear_checksum_would_miss_are_seen(walks):
+    sound, places = photo(0), range(2000, 2400, 8)
+    column = column_of(sound)
+    cropped = bl.Dataset({"image": column}).map(image=bl.CenterCrop((50, 80)))["image"]
+    for at in places:
+        changed = np.frombuffer(sound, np.uint8).copy()
+        changed[[at + 7, at + 35, at + 39]] ^= 0x80
+        column.blobs.files[0] = sound
+        cropped[0]
+        column.blobs.files[0] = changed.tobytes()
+        with suppress(bl.RecordError):
+            np.testing.assert_array_equal(cropped[0], column[0][50:100, 60:140])
+    assert len(walks) > 3, "some of the changed files are sound"

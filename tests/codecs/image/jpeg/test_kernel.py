@@ -147,6 +147,7 @@ def test_unusual_files_are_left_to_libjpeg():
 
 def test_the_guards_catch_a_buffer_that_is_too_small():
     script = """
+import sys; sys.path.append("..")
 import numpy as np, guarded_jpeg, jpeg_files
 guarded_jpeg.SCRATCH_BYTES -= 1024
 rng = np.random.default_rng(0)

@@ -31,7 +31,7 @@ def read_pictures(files: Sequence[Buffer], uses_exif: bool, components: int) -> 
     """
     pictures, sizes = np.zeros(len(files), PICTURE), np.zeros((len(files), 2), np.int64)
     if isinstance(files, RaggedBytes):
-        data, starts, ends = files.data, np.ascontiguousarray(files.starts), np.ascontiguousarray(files.ends)
+        data, starts, ends = files.data, np.ascontiguousarray(files.starts), np.minimum(files.ends, len(files.data))
     else:  # they stay where they are, at any distance from the first
         data = np.frombuffer(files[0], np.uint8)
         starts = np.array([np.frombuffer(file, np.uint8).ctypes.data for file in files]) - data.ctypes.data

@@ -89,7 +89,7 @@ def _spread(line: int, width: int, channels: int, to: int, across: int) -> None:
     """Copy a line's pixels to addresses that are `across` apart."""
     for x in range(width):
         pixel, target = line + x * channels, to + x * across
-        if channels & 2 or channels == 4:
+        if channels >= 3:
             store_16(target, load_u16(pixel))
         if channels == 4:
             store_16(target + 2, load_u16(pixel + 2))

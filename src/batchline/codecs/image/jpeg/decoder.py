@@ -8,8 +8,8 @@ A picture with points is decoded only in its window. Any other goes through the 
 flaw that libjpeg would, but only the window is transformed.
 
 Safety: a lane begins a run only at a position within its restart interval, and a span ends within the picture and that
-interval. A slot is freed only once no lane is in it. While a lane is idle, the others are in at most LANES - 1 slots,
-so one set of tables is unused. Buffers have the sizes that `measure_job` found.
+interval. A slot is freed only once no lane is in it. A picture is opened only into a free slot, and there are as
+many sets of tables as slots, so one set is unused. Buffers have the sizes that `measure_job` found.
 """
 
 from batchline.codecs.image.jpeg.colour import write_pixels
@@ -45,7 +45,7 @@ def decode_next(address: int) -> int:
     if not job.taken:
         clear_table(job.tables)
     while True:
-        busy = 0  # two bits for each busy lane's number, under a leading one
+        count = 0
         for number in range(LANES):
             lane = job.lanes[number]
             while not lane.is_busy:
@@ -55,10 +55,10 @@ def decode_next(address: int) -> int:
                 elif not _open_picture(job):
                     break
             if lane.is_busy:
-                busy = (busy or 1) << 2 | number
-        if not busy:
+                job.busy[count], count = number, count + 1
+        if not count:
             return FINISHED
-        lane = _decode_until_idle(job, busy)
+        lane = _decode_until_idle(job, count)
         slot = job.slots[lane.slot]
         picture = record_at(slot.picture, PICTURE)
         lane.is_busy, slot.lanes = False, slot.lanes - 1
@@ -184,24 +184,23 @@ def _continue_span(lane: Record, slot: Record, picture: Record) -> None:
 
 
 @routine
-def _decode_until_idle(job: Record, busy: int) -> Record:
+def _decode_until_idle(job: Record, count: int) -> Record:
     """Decode run after run in the busy lanes, until one ends its span or meets a flaw. Returns that lane."""
-    is_alone = busy < 1 << 4
-    while busy < 1 << 2 * LANES:  # a lane that is given twice does the same work twice, which costs little
-        busy = busy << 2 | busy & 3
-    a, b, c, d = job.lanes[busy & 3], job.lanes[busy >> 2 & 3], job.lanes[busy >> 4 & 3], job.lanes[busy >> 6 & 3]
+    for place in range(count, LANES):  # a lane that is given twice does the same work twice, which costs little
+        job.busy[place] = job.busy[0]
+    a, b, c, d = job.lanes[job.busy[0]], job.lanes[job.busy[1]], job.lanes[job.busy[2]], job.lanes[job.busy[3]]
     while True:
         lane = a
-        if is_alone:
+        if count == 1:
             decode_one(job.tables, lane)
         else:
-            lane = job.lanes[busy >> 2 * decode_four(job.tables, a, b, c, d) & 3]
+            lane = job.lanes[job.busy[decode_four(job.tables, a, b, c, d)]]
         slot = job.slots[lane.slot]
         picture = record_at(slot.picture, PICTURE)
         is_sound = (
             _collect_run(lane, slot, picture, job.scratch) and lane.at == lane.stop and lane.position <= lane.limit
         )
-        # F.1.2.3: an interval is padded to a whole byte. libjpeg warns of any more.
+        # Without points, a span is an interval. That is padded to a whole byte (F.1.2.3), and libjpeg warns of more.
         has_spare_bytes = lane.mcu == lane.span_end and not slot.is_indexed and lane.limit - lane.position >= 8
         if not is_sound or has_spare_bytes:
             picture.outcome = REFUSED

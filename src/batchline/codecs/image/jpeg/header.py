@@ -3,8 +3,9 @@
 Ordinary means one Huffman-coded sequential scan of 8-bit grey, or of YCbCr in 4:4:4, 4:2:2 or 4:2:0, with a header in
 which libjpeg would find nothing to warn of.
 
-Safety: `segment` is cut to the file, and no index into it is used before its length has been tested. The offsets
-that are kept for later stages are those of tables that lie whole within their segments.
+Safety: the caller vouches for each file's start and end. `segment` is cut to the file, and no index into it is used
+before its length has been tested. The offsets that are kept for later stages are those of tables that lie whole within
+their segments.
 """
 
 import numpy as np
@@ -46,7 +47,7 @@ def read_headers(
     for number in range(len(pictures)):
         picture = pictures[number]
         picture.file, picture.size = np.int64(data.ctypes.data) + starts[number], ends[number] - starts[number]
-        is_read = picture.size < LARGEST_FILE and _read_header(
+        is_read = 0 <= picture.size < LARGEST_FILE and _read_header(
             picture, record_at(picture.file, FILE).data[: picture.size]
         )
         if is_read and (not components or components == picture.components):

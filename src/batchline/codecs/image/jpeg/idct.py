@@ -3,9 +3,10 @@
 Blocks are staged in a tile until it has TILE_BLOCKS. The tile is then transposed, so that a vector holds one
 coefficient of many blocks, and both passes of the transform are plain arithmetic on whole vectors.
 
-libjpeg-turbo computes partly in 16 bits, and in ways that differ between processors once those overflow. They cannot
-while the first pass's results are below WIDEST, and the true results of real pictures are about a quarter of that.
-A tile that has a larger one is refused.
+The pixels are those of libjpeg-turbo's vector code, which its builds for x86 and Arm use. Like that, this dequantizes
+in 16 bits. That code also adds in 16 bits, and in ways that differ between processors once a sum overflows. None can
+while the first pass's results are below WIDEST, which is about four times those of real pictures. A tile that has a
+larger one is refused.
 
 Safety: a tile is transformed as soon as it is full. Only staged blocks are written out, and each of those is in the
 window, whose planes hold whole MCUs. Everything else is at fixed offsets in the tile and the scratch buffer.
@@ -31,6 +32,7 @@ from batchline.core.vectors import (
 
 # Figure A.6: where each coefficient of the zigzag sequence lies in its block.
 NATURAL_ORDER = np.array(sorted(range(64), key=lambda n: (n // 8 + n % 8, n if (n // 8 + n % 8) % 2 else -n)))
+LINE_NUMBERS = NATURAL_ORDER.astype(np.uint8).view("<i8")  # the same, eight to a number
 FRACTION_BITS, EXTRA_BITS = 13, 2  # of the multipliers; that the first pass keeps
 WIDEST = 1 << 14
 
@@ -66,7 +68,7 @@ def transform_tile(slot: Record, scratch: int) -> bool:
     size, staged, tile, is_too_wide = vector_bytes(scratch), slot.staged, slot.tile, 0
     for offset in range(0, LINE, size):
         for part in range(8):
-            _transpose(tile + part * PART_BYTES + offset, scratch + offset, _line_offsets(part))
+            _transpose(tile + part * PART_BYTES + offset, scratch + offset, LINE_NUMBERS[part])
     for first in range(0, staged, size // 4):
         for column in range(8):
             is_too_wide |= _transform_column(scratch + column * LINE + 2 * first, scratch + COLUMNS + column * LINE)
@@ -82,14 +84,6 @@ def transform_tile(slot: Record, scratch: int) -> bool:
                 store_64(to + row * stride, load_64(samples + row * ROW))
     slot.staged = 0
     return not is_too_wide
-
-
-_PART_LINES = NATURAL_ORDER.astype(np.uint8).view("<i8")  # for each part, a byte for each coefficient
-
-
-@routine(forceinline=True)
-def _line_offsets(part: int) -> int:
-    return int(_PART_LINES[part])
 
 
 @machine_code

@@ -19,7 +19,7 @@ from batchline.core.vectors import load_64, store_64
 from batchline.storage import cache
 from batchline.storage.blobs import Blobs
 
-KIND, VERSION = "jpeg-index", 2
+KIND, VERSION = "jpeg-index", 3
 NUMBER = 8  # the bytes of an offset, a checksum or a point
 MOST_WASTE = 1 / 6  # of the file, in entries that were replaced; so it stays under 5%
 READING, WRITING, APPENDING = (flags | os.O_CLOEXEC for flags in (os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND))

@@ -8,12 +8,13 @@ Safety: `spacing` is chosen so that the last MCU's point is within the entry. No
 holds a point's position to its restart interval like any other.
 """
 
+import numpy as np
+
 from batchline.codecs.image.jpeg.records import COMPONENTS, Record
-from batchline.core.hashing import GOLDEN
+from batchline.core.hashing import GOLDEN, mix
 from batchline.core.jit import routine
 from batchline.core.vectors import load_64, load_u8, store_64
 
-MULTIPLIER = int(GOLDEN) - (1 << 64)
 DC_BITS = 11
 DC_BIAS = 1 << (DC_BITS - 1)
 POSITION_MASK = (1 << 64 - COMPONENTS * DC_BITS) - 1
@@ -56,19 +57,12 @@ def enter_at_point(lane: Record, picture: Record, number: int, origin: int) -> N
     lane.position = origin + (point & POSITION_MASK)
 
 
-@routine(forceinline=True)
-def _absorb(state: int, number: int) -> int:
-    product = (state ^ number) * MULTIPLIER
-    return product ^ (product >> 32 & 0xFFFFFFFF)
-
-
 @routine
 def _checksum(address: int, size: int, seed: int) -> int:
-    """Four chains, so that they overlap. Each step is one to one, so a change of one word always shows."""
-    a, b, c, d, tail = seed, size, 1, 2, address + size - size % 32
-    for at in range(address, tail, 32):
-        a, b = _absorb(a, load_64(at)), _absorb(b, load_64(at + 8))
-        c, d = _absorb(c, load_64(at + 16)), _absorb(d, load_64(at + 24))
-    for at in range(tail, address + size):
-        d = _absorb(d, load_u8(at))
-    return _absorb(_absorb(_absorb(_absorb(a, 3), b), c), d)
+    """The sum of the words, each scrambled one to one with its place. So a change of one word always shows."""
+    total, tail = mix(np.uint64(seed + size)), 0
+    for word in range(size // 8):
+        total += mix(np.uint64(load_64(address + 8 * word)) + np.uint64(word) * GOLDEN)
+    for at in range(address + size // 8 * 8, address + size):
+        tail = tail << 8 | load_u8(at)
+    return np.int64(mix(mix(total) + np.uint64(tail)))  # type: ignore[return-value]

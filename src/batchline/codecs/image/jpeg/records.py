@@ -83,6 +83,7 @@ JOB = _record(
     "stream_bytes planes_bytes pixels_bytes entries_bytes "  # the sizes of those that vary
     "slot_count built_sets "  # how many slots and sets of tables there are
     "taken decoded new_entries",  # how many pictures have been begun, have been decoded, and have got points
+    busy=LANES,  # the numbers of the lanes that are at work
     slots=(SLOT, LANES),
     lanes=(LANE, LANES),
 )
