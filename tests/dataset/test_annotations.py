@@ -251,3 +251,10 @@ def test_yolo_swaps_the_keypoints_of_flip_idx(tmp_path):
     (tmp_path / "data.yaml").write_text("train: images/train\nnames: [face]\nkpt_shape: [3, 3]\nflip_idx: [0, 2, 1]")
     points = bl.open(tmp_path).map(image=bl.RandomFlip(1))[0]["points"]
     np.testing.assert_allclose(points, [[[27, 10, 2], [21, 10, 1], [24, 10, 2]]])
+
+
+@pytest.mark.parametrize("to", ["png", "parquet", "webdataset", "tfrecord", "npz"])
+def test_a_mask_in_memory_is_exported_exactly(to, tmp_path):
+    ds = bl.Dataset({"image": IMAGES, "mask": IMAGES[..., 0].copy()})
+    again = bl.open(bl.export(ds, tmp_path / "out", to))
+    assert again.fields["mask"].kind == "mask" and np.array_equal(again["mask"], IMAGES[..., 0])

@@ -34,6 +34,9 @@ class Link(NamedTuple):
     has_channels: bool = False  # whether a mask of three axes is (height, width, channels), and not one an object
 
 
+NO_IMAGE = Link(image="")  # of a field that is no annotation, whatever its name
+
+
 @dataclass(frozen=True, repr=False)
 class Field:
     """The type of one row of a column, as `ds.fields` gives it.

@@ -10,7 +10,7 @@ import numpy as np
 from batchline.codecs.encoded import stored_bytes
 from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError
-from batchline.core.field import ANNOTATIONS, Field, Link
+from batchline.core.field import ANNOTATIONS, NO_IMAGE, Field, Link
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.views import Retyped
 
@@ -66,6 +66,8 @@ def with_stored_mask(columns: dict[str, Column]) -> dict[str, Column]:
 
 
 def _is_like_mask(field: Field, image: Field) -> bool:
+    if field.link == NO_IMAGE:
+        return False
     if field.kind != "array" or len(image.shape) < 2:
         return field.kind == "image"
     sides = field.shape[:2] if field.shape[2:] in ((), (1,)) else field.shape[1:] if field.shape[0] == 1 else ()

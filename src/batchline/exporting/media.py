@@ -9,7 +9,7 @@ from batchline.codecs.media import MEDIA
 from batchline.codecs.video.column import VIDEO, Filmstrips
 from batchline.core.column import Column, DerivedColumn
 from batchline.core.errors import Error
-from batchline.core.field import ANNOTATIONS, BYTES, Field
+from batchline.core.field import ANNOTATIONS, BYTES, NO_IMAGE, Field
 from batchline.core.rows import Keys, Rows
 from batchline.core.views import Retyped, sources
 
@@ -101,12 +101,12 @@ def _fits_wav(column: Column) -> bool:
 def mask_as_picture(column: Column) -> Column:
     """A field of masks as gray pictures, where PNG files hold them exactly. Any other field stays as it is."""
     field = column.field
-    fits_png = field.kind == "mask" and field.shape == (None, None) and field.dtype in (np.uint8, np.uint16)
-    return Retyped(column, field.replace(kind="image")) if fits_png else column
+    fits_png = field.kind == "mask" and len(field.shape) == 2 and field.dtype in (np.uint8, np.uint16)
+    return Retyped(column, field.replace(kind="image", link=NO_IMAGE)) if fits_png else column
 
 
 def as_storable(column: Column) -> Column:
     """The column as a container's writer gets it: media that no file holds exactly become plain arrays."""
     field = (column := mask_as_picture(column)).field
     is_array = field.kind in ANNOTATIONS or (field.kind in MEDIA and not fits_a_file(column))
-    return Retyped(column, Field("array", field.dtype, field.shape)) if is_array else column
+    return Retyped(column, Field("array", field.dtype, field.shape, link=NO_IMAGE)) if is_array else column
