@@ -10,8 +10,8 @@ _HOMES = {
     "core.column": "Column",
     "core.errors": "Error RecordError",
     "core.field": "Field",
-    "dataset.dataset": "Dataset",
     "dataset.combine": "concat join pair",
+    "dataset.dataset": "Dataset",
     "dataset.packing": "pack",
     "exporting.api": "export",
     "formats.registry": "register_format",
@@ -20,19 +20,24 @@ _HOMES = {
     "loader.loader": "Loader",
     "opening.api": "open splits",
     "ops.array": "Cast OneHot Pad Reshape",
-    "ops.audio": "AddNoise Fbank MelSpectrogram Mono RandomClip Resample SpecAugment Speed WhisperMel",
-    "ops.decode": "Decode",
-    "ops.image": "Axes CenterCrop ChannelsFirst ColorJitter Grayscale Invert Letterbox Normalize PadIfSmaller "
-    "RandomAffine RandomCrop RandomErasing RandomFlip RandomHorizontalFlip RandomIoUCrop "
-    "RandomPerspective RandomResize RandomResizedCrop RandomRotation RandomShortestSize "
-    "RandomVerticalFlip RandomZoomOut Resize SanitizeBoundingBoxes ScaleJitter",
-    "ops.choice": "RandomApply RandomChoice",
-    "ops.image.colour": "GaussianBlur RandomAdjustSharpness RandomAutocontrast RandomEqualize "
-    "RandomGrayscale RandomPosterize RandomSolarize",
-    "ops.image.policies": "AutoAugment RandAugment TrivialAugmentWide",
-    "ops.mixing": "CutMix MixUp",
+    "ops.audio.augment": "AddNoise SpecAugment Speed",
+    "ops.audio.mel": "MelSpectrogram",
+    "ops.audio.speech": "Fbank WhisperMel",
+    "ops.audio.waveform": "Mono RandomClip Resample",
     "ops.base": "Op",
+    "ops.choice": "RandomApply RandomChoice",
+    "ops.decode": "Decode",
     "ops.functions.apply": "Apply",
+    "ops.image.colour": "ColorJitter GaussianBlur RandomAdjustSharpness RandomAutocontrast RandomEqualize "
+    "RandomGrayscale RandomPosterize RandomSolarize",
+    "ops.image.detection": "Letterbox PadIfSmaller RandomIoUCrop RandomResize RandomShortestSize RandomZoomOut "
+    "SanitizeBoundingBoxes ScaleJitter",
+    "ops.image.geometry": "CenterCrop RandomCrop RandomFlip RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip "
+    "Resize",
+    "ops.image.policies": "AutoAugment RandAugment TrivialAugmentWide",
+    "ops.image.values": "Axes ChannelsFirst Grayscale Invert Normalize RandomErasing",
+    "ops.image.warping": "RandomAffine RandomPerspective RandomRotation",
+    "ops.mixing": "CutMix MixUp",
     "ops.video.clip": "VideoClip",
     "order.buckets": "Buckets",
     "order.sampling": "Blocks Mix PerClass Repeat",
@@ -63,45 +68,21 @@ if TYPE_CHECKING:
     from batchline.ops.array import OneHot as OneHot
     from batchline.ops.array import Pad as Pad
     from batchline.ops.array import Reshape as Reshape
-    from batchline.ops.audio import AddNoise as AddNoise
-    from batchline.ops.audio import Fbank as Fbank
-    from batchline.ops.audio import MelSpectrogram as MelSpectrogram
-    from batchline.ops.audio import Mono as Mono
-    from batchline.ops.audio import RandomClip as RandomClip
-    from batchline.ops.audio import Resample as Resample
-    from batchline.ops.audio import SpecAugment as SpecAugment
-    from batchline.ops.audio import Speed as Speed
-    from batchline.ops.audio import WhisperMel as WhisperMel
+    from batchline.ops.audio.augment import AddNoise as AddNoise
+    from batchline.ops.audio.augment import SpecAugment as SpecAugment
+    from batchline.ops.audio.augment import Speed as Speed
+    from batchline.ops.audio.mel import MelSpectrogram as MelSpectrogram
+    from batchline.ops.audio.speech import Fbank as Fbank
+    from batchline.ops.audio.speech import WhisperMel as WhisperMel
+    from batchline.ops.audio.waveform import Mono as Mono
+    from batchline.ops.audio.waveform import RandomClip as RandomClip
+    from batchline.ops.audio.waveform import Resample as Resample
     from batchline.ops.base import Op as Op
     from batchline.ops.choice import RandomApply as RandomApply
     from batchline.ops.choice import RandomChoice as RandomChoice
     from batchline.ops.decode import Decode as Decode
     from batchline.ops.functions.apply import Apply as Apply
-    from batchline.ops.image import Axes as Axes
-    from batchline.ops.image import CenterCrop as CenterCrop
-    from batchline.ops.image import ChannelsFirst as ChannelsFirst
-    from batchline.ops.image import ColorJitter as ColorJitter
-    from batchline.ops.image import Grayscale as Grayscale
-    from batchline.ops.image import Invert as Invert
-    from batchline.ops.image import Letterbox as Letterbox
-    from batchline.ops.image import Normalize as Normalize
-    from batchline.ops.image import PadIfSmaller as PadIfSmaller
-    from batchline.ops.image import RandomAffine as RandomAffine
-    from batchline.ops.image import RandomCrop as RandomCrop
-    from batchline.ops.image import RandomErasing as RandomErasing
-    from batchline.ops.image import RandomFlip as RandomFlip
-    from batchline.ops.image import RandomHorizontalFlip as RandomHorizontalFlip
-    from batchline.ops.image import RandomIoUCrop as RandomIoUCrop
-    from batchline.ops.image import RandomPerspective as RandomPerspective
-    from batchline.ops.image import RandomResize as RandomResize
-    from batchline.ops.image import RandomResizedCrop as RandomResizedCrop
-    from batchline.ops.image import RandomRotation as RandomRotation
-    from batchline.ops.image import RandomShortestSize as RandomShortestSize
-    from batchline.ops.image import RandomVerticalFlip as RandomVerticalFlip
-    from batchline.ops.image import RandomZoomOut as RandomZoomOut
-    from batchline.ops.image import Resize as Resize
-    from batchline.ops.image import SanitizeBoundingBoxes as SanitizeBoundingBoxes
-    from batchline.ops.image import ScaleJitter as ScaleJitter
+    from batchline.ops.image.colour import ColorJitter as ColorJitter
     from batchline.ops.image.colour import GaussianBlur as GaussianBlur
     from batchline.ops.image.colour import RandomAdjustSharpness as RandomAdjustSharpness
     from batchline.ops.image.colour import RandomAutocontrast as RandomAutocontrast
@@ -109,9 +90,33 @@ if TYPE_CHECKING:
     from batchline.ops.image.colour import RandomGrayscale as RandomGrayscale
     from batchline.ops.image.colour import RandomPosterize as RandomPosterize
     from batchline.ops.image.colour import RandomSolarize as RandomSolarize
+    from batchline.ops.image.detection import Letterbox as Letterbox
+    from batchline.ops.image.detection import PadIfSmaller as PadIfSmaller
+    from batchline.ops.image.detection import RandomIoUCrop as RandomIoUCrop
+    from batchline.ops.image.detection import RandomResize as RandomResize
+    from batchline.ops.image.detection import RandomShortestSize as RandomShortestSize
+    from batchline.ops.image.detection import RandomZoomOut as RandomZoomOut
+    from batchline.ops.image.detection import SanitizeBoundingBoxes as SanitizeBoundingBoxes
+    from batchline.ops.image.detection import ScaleJitter as ScaleJitter
+    from batchline.ops.image.geometry import CenterCrop as CenterCrop
+    from batchline.ops.image.geometry import RandomCrop as RandomCrop
+    from batchline.ops.image.geometry import RandomFlip as RandomFlip
+    from batchline.ops.image.geometry import RandomHorizontalFlip as RandomHorizontalFlip
+    from batchline.ops.image.geometry import RandomResizedCrop as RandomResizedCrop
+    from batchline.ops.image.geometry import RandomVerticalFlip as RandomVerticalFlip
+    from batchline.ops.image.geometry import Resize as Resize
     from batchline.ops.image.policies import AutoAugment as AutoAugment
     from batchline.ops.image.policies import RandAugment as RandAugment
     from batchline.ops.image.policies import TrivialAugmentWide as TrivialAugmentWide
+    from batchline.ops.image.values import Axes as Axes
+    from batchline.ops.image.values import ChannelsFirst as ChannelsFirst
+    from batchline.ops.image.values import Grayscale as Grayscale
+    from batchline.ops.image.values import Invert as Invert
+    from batchline.ops.image.values import Normalize as Normalize
+    from batchline.ops.image.values import RandomErasing as RandomErasing
+    from batchline.ops.image.warping import RandomAffine as RandomAffine
+    from batchline.ops.image.warping import RandomPerspective as RandomPerspective
+    from batchline.ops.image.warping import RandomRotation as RandomRotation
     from batchline.ops.mixing import CutMix as CutMix
     from batchline.ops.mixing import MixUp as MixUp
     from batchline.ops.video.clip import VideoClip as VideoClip

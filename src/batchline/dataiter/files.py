@@ -16,13 +16,16 @@ from batchline.dataiter.protocol import refuse_unknown
 from batchline.dataset.dataset import Dataset
 from batchline.loader.loader import Loader
 from batchline.opening import api as opening
-from batchline.ops import image as ops
 from batchline.ops.array import Cast, Reshape
 from batchline.ops.base import Op
 from batchline.ops.decode import Decode
 from batchline.ops.functions.apply import Apply
+from batchline.ops.image.colour import ColorJitter
 from batchline.ops.image.fields import ImageSize
+from batchline.ops.image.geometry import RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from batchline.ops.image.plan import Plans
+from batchline.ops.image.values import ChannelsFirst, Normalize
+from batchline.ops.image.warping import RandomAffine
 
 FilePath = str | os.PathLike[str]
 # Accepted and not used: they tune MXNet's own machinery, or choose the filler of a last batch.
@@ -124,7 +127,7 @@ class MNISTIter(FileIter):
         refuse_unknown(self, unknown, HARMLESS)
         images, labels = (opening.open(path, format="idx") for path in (image, label))
         # MXNet divides by 256, and models trained on its values expect that.
-        steps: list[Op] = [ops.Normalize(0, 256 / 255), Reshape(-1) if flat else ops.ChannelsFirst()]
+        steps: list[Op] = [Normalize(0, 256 / 255), Reshape(-1) if flat else ChannelsFirst()]
         super().__init__(
             images.map(image=steps)["image"],
             labels["label" if "label" in labels.fields else "data"],
@@ -268,32 +271,32 @@ def _augmentation(data_shape: Sequence[int], given: dict[str, Any], *, as_bytes:
     interpolation = "bicubic" if given["inter_method"] in (2, 4) else "bilinear"
     steps: list[Op] = [] if channels == 3 else [Decode("gray" if channels == 1 else "rgba")]
     if given["resize"] > 0:
-        steps.append(ops.Resize(given["resize"], interpolation))
+        steps.append(Resize(given["resize"], interpolation))
     if given["max_rotate_angle"]:
-        steps.append(ops.RandomAffine(given["max_rotate_angle"], interpolation="bilinear", fill=given["fill_value"]))
+        steps.append(RandomAffine(given["max_rotate_angle"], interpolation="bilinear", fill=given["fill_value"]))
     if given["random_resized_crop"]:
         low, high = given["min_aspect_ratio"], given["max_aspect_ratio"]
         ratio = (1 - high, 1 + high) if low is None else (low, high)
         area = given["min_random_area"], given["max_random_area"]
-        steps.append(ops.RandomResizedCrop(size, area, ratio, interpolation))
+        steps.append(RandomResizedCrop(size, area, ratio, interpolation))
     else:
         pad, fill = given["pad"], given["fill_value"]
         if given["resize"] < max(size):
             steps.append(_Enlarge([max(1, side - 2 * pad) for side in size], interpolation))
-        steps.append((ops.RandomCrop if given["rand_crop"] else _MiddleCrop)(size, padding=pad, fill=fill))
+        steps.append((RandomCrop if given["rand_crop"] else _MiddleCrop)(size, padding=pad, fill=fill))
     if given["brightness"] or given["contrast"] or given["saturation"]:
-        steps.append(ops.ColorJitter(given["brightness"], given["contrast"], given["saturation"]))
+        steps.append(ColorJitter(given["brightness"], given["contrast"], given["saturation"]))
     if given["mirror"] or given["rand_mirror"]:
-        steps.append(ops.RandomFlip(1 if given["mirror"] else 0.5))
+        steps.append(RandomFlip(1 if given["mirror"] else 0.5))
     if not as_bytes:
         mean, std = (np.array([given[f"{name}_{c}"] for c in "rgba"[:channels]]) for name in ("mean", "std"))
         if ((mean > 0) & (mean < 1) & (std < 1)).any():
             raise Error("mean_r, std_r and the others are on the scale of 0 to 255. Multiply these by 255.")
-        steps.append(ops.Normalize(mean / 255, std / 255 / given["scale"]))
-    return [*steps, ops.ChannelsFirst()]
+        steps.append(Normalize(mean / 255, std / 255 / given["scale"]))
+    return [*steps, ChannelsFirst()]
 
 
-class _Enlarge(ops.Resize):
+class _Enlarge(Resize):
     """Scale up, in proportion, only the pictures that are smaller than `size`."""
 
     def new_size(self, height: int | None, width: int | None) -> ImageSize:
@@ -308,7 +311,7 @@ class _Enlarge(ops.Resize):
             resize(plans[at : at + 1], height, width, 0, 0)
 
 
-class _MiddleCrop(ops.RandomCrop):
+class _MiddleCrop(RandomCrop):
     """Pad, and keep the middle. Unlike torchvision, MXNet always leaves an odd pixel over at the end."""
 
     is_random = draws_position = False

@@ -108,7 +108,7 @@ def _prepared(ds: Dataset, split: str | None, to: str, limit: int | None, invert
     if limit is not None:
         ds = ds[: whole_number("limit", limit, least=1)]
     if invert:
-        from batchline.ops.image import Invert
+        from batchline.ops.image.values import Invert
 
         images = [name for name, field in ds.fields.items() if field.kind == "image"]
         if not images:

@@ -293,5 +293,6 @@ def test_written_wavs_are_exact_and_16_bit_where_that_is_enough():
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, batchline.codecs.audio, batchline.ops.audio; print({'numba', 'soundfile'} & {*sys.modules})"
+    code = "import sys, batchline.codecs.audio, batchline as bl; bl.Fbank, bl.Speed\n"
+    code += "print({'numba', 'soundfile'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -16,7 +16,7 @@ from batchline.formats.base import Source
 from batchline.formats.split_names import canonical
 from batchline.formats.tables.building import open_table, splits_in
 from batchline.formats.tables.shards import Leaf, TableShard
-from batchline.ops.audio import Resample
+from batchline.ops.audio.waveform import Resample
 from batchline.ops.decode import Decode
 from batchline.storage.blobs import Blobs
 from batchline.storage.files import File, Handle

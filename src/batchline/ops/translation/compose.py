@@ -15,8 +15,9 @@ from batchline.core.views import Retyped
 from batchline.ops.array import Cast
 from batchline.ops.base import Op
 from batchline.ops.functions.apply import as_op
-from batchline.ops.image import CenterCrop, ChannelsFirst, Normalize, Resize
 from batchline.ops.image.fields import AxisOrder
+from batchline.ops.image.geometry import CenterCrop, Resize
+from batchline.ops.image.values import ChannelsFirst, Normalize
 from batchline.ops.translation.equivalents import equivalent, library_name, resizing
 from batchline.ops.translation.functions import TorchFunction, step_name
 from batchline.ops.translation.wrappers import TracedImage, is_translated, traced

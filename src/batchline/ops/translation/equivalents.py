@@ -14,7 +14,6 @@ from PIL import Image, ImageFilter, ImageOps
 import batchline as bl  # for the ops that hold others, which translate them in turn
 from batchline.core.errors import Error
 from batchline.core.field import Field
-from batchline.ops import image
 from batchline.ops.base import Op
 from batchline.ops.functions.apply import Apply
 from batchline.ops.image.detection import PadImage
@@ -57,7 +56,7 @@ def equivalent(step: Any, *, on_pillow: bool) -> list[Op] | None:
 
 
 def _with_same_arguments(step: Any, name: str, on_pillow: bool) -> Op:
-    kind: Any = PadImage if name == "Pad" else getattr(image, name, None) or getattr(bl, name)
+    kind: Any = PadImage if name == "Pad" else getattr(bl, name)
     given = {key: getattr(step, key, None) for key in inspect.signature(type(step)).parameters}
     given.pop("labels_getter", None)  # every entry of a dropped box goes with it, and mixing finds the labels by itself
     if "antialias" in given:
@@ -203,7 +202,7 @@ def _pad_if_smaller(step: Any) -> list[Op]:
     trial = copy.copy(step)
     trial.size, trial.fill = 6, {"others": [9.0]}
     _require_result(trial, vars(trial), np.pad(_PROBE, [(0, 1), (0, 0), (0, 0)], constant_values=9))
-    return [image.PadIfSmaller(step.size, step.fill)]
+    return [bl.PadIfSmaller(step.size, step.fill)]
 
 
 _RECIPES_OWN = {"Solarization": _dino_solarization, "GaussianBlur": _dino_blur, "PadIfSmaller": _pad_if_smaller}

@@ -17,8 +17,8 @@ from batchline.core.hashing import RandomStep
 from batchline.ops.base import Op
 from batchline.ops.functions.apply import RANDOM_GEOMETRY, Apply, FunctionColumn, trials
 from batchline.ops.functions.samples import map_samples
-from batchline.ops.image import ChannelsFirst
 from batchline.ops.image.fields import AxisOrder
+from batchline.ops.image.values import ChannelsFirst
 from batchline.ops.translation.equivalents import library_name
 from batchline.ops.translation.wrappers import is_from_library, takes_target
 
