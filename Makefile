@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-frameworks test-lowest lint wheel-check
+.PHONY: demo test test-frameworks test-lowest test-processors lint wheel-check
 
 demo: $(VENV)/has-core
 	$(BIN)/batchline demo
@@ -19,6 +19,11 @@ test-lowest:
 	$(PYTHON) .ci/lowest > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[test]"
 	$(VENV)-lowest/bin/pytest --numprocesses=auto --maxprocesses=4
+
+# The JPEG kernel's tests, compiled for x86 processors that have narrower vectors than this one may.
+test-processors: $(VENV)/has-test
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi2 $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

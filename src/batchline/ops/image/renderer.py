@@ -1,5 +1,6 @@
 """Rendering: images that lie in memory become rows of a batch, as their plans say."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -137,22 +138,28 @@ class Renderer:
         return self.options[channels]
 
     def _room(self, images: SourceImages, batch: list[Any], slots: RowSelection) -> Rows:
-        """The address for each result of varying size: its row of the batch's one array, or else memory of its own."""
+        """The address for each result of varying size: its row of the batch's one array, or else new memory."""
         sizes = np.broadcast_to(images.plans["length"], (len(images.addresses), 2))
         if isinstance(batch, collate.AlikeRows):
             *size, channels = self.order.split(batch.array.shape[1:], 1)
             if channels == images.channels and not np.count_nonzero(sizes != size):
                 scope.current.picture_bytes += len(sizes) * batch.array[0].nbytes
                 return row_starts(batch.array)[slots]
-        blanks = [self._blank_image(height, width, images.channels) for height, width in sizes.tolist()]
-        scope.current.picture_bytes += sum(image.nbytes for image in blanks)
-        collate.scatter(batch, np.arange(len(batch))[slots], blanks)
-        return np.array([image.ctypes.data for image in blanks])
-
-    def _blank_image(self, height: int, width: int, channels: int) -> NDArray[Any]:
-        if height * width > LARGEST_PIXELS:
+        shapes = [self.order.join(height, width, images.channels) for height, width in sizes.tolist()]
+        counts = list(map(math.prod, shapes))
+        if max(counts) > LARGEST_PIXELS * images.channels:
+            height, width = sizes[np.argmax(counts)].tolist()
             raise Error(f"an image would become {height:,} by {width:,} pixels. Give bl.Resize a max_size.")
-        return buffers.empty(self.order.join(height, width, channels), self.field.dtype)
+        # They share one block: the pool keeps too few to give each its own, and fresh pages are slow.
+        memory = buffers.empty((sum(counts),), self.field.dtype)
+        starts = (np.cumsum(counts) - counts) * memory.itemsize
+        scope.current.picture_bytes += memory.nbytes
+        blanks = [
+            np.ndarray(shape, memory.dtype, memory, at) for shape, at in zip(shapes, starts.tolist(), strict=True)
+        ]
+        collate.scatter(batch, np.arange(len(batch))[slots], blanks)
+        addresses: Rows = starts + memory.ctypes.data
+        return addresses
 
 
 def dense_images(field: Field, located: RowAddresses, order: AxisOrder, plan: Planner) -> SourceImages:
