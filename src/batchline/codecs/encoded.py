@@ -3,6 +3,7 @@
 from typing import Any
 
 from batchline.core.column import Column, DerivedColumn
+from batchline.core.errors import RecordError
 from batchline.core.field import BYTES
 from batchline.core.views import SwappedSources, sources
 from batchline.storage.blobs import Blobs
@@ -18,12 +19,25 @@ class UnreadFormatError(DamagedError):
     """A file that may well be whole is in a format that is not read. The message goes after the file's name."""
 
 
+def check_size(samples: float) -> None:
+    """Raise if one clip would have too many samples."""
+    if samples > MOST_SAMPLES:
+        raise DamagedError(f"it has more than the {MOST_SAMPLES:,} samples that one clip may have")
+
+
 class Encoded(DerivedColumn):
     """Decodes the files in `blobs`. Each kind of media has a subclass, which sets the field."""
 
     def __init__(self, blobs: Blobs) -> None:
         super().__init__([blobs], BYTES, frees_gil=True)
         self.blobs = blobs
+
+    def bad_record(self, row: int, error: DamagedError) -> RecordError:
+        """The same error, with the name of the row's file."""
+        where = self.blobs.where(row)
+        if isinstance(error, UnreadFormatError):
+            return RecordError(f"{where} {error}")
+        return RecordError(f"{where} cannot be decoded as {self.field.kind}: {error}. Replace or remove it.")
 
 
 class CheckedColumn(DerivedColumn):

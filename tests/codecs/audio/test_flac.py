@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from batchline.codecs.audio import seeking
+import batchline as bl
+from batchline.codecs.audio import audio_spans, seeking
 from batchline.codecs.audio.files import decode
 from batchline.codecs.audio.flac import decode_flac, flac_stream
 from batchline.codecs.encoded import DamagedError
@@ -86,6 +87,20 @@ def test_real_speech(samples):
 def test_a_seek_across_long_silence():
     noise = np.random.default_rng(0).uniform(-1, 1, (100_000, 1))
     assert_matches_libsndfile(by_libsndfile(np.concatenate([noise, np.zeros((2_000_000, 1)), noise])))
+
+
+@pytest.mark.parametrize(
+    ("blocks", "frames", "first"),
+    [((16, 8192), 200_000, 8192 * 4), ((65535, 65535), 1, 0)],
+    ids=["a loose range of sizes", "far fewer samples than bytes"],
+)
+def test_spans_of_files_with_odd_headers(tmp_path, blocks, frames, first):
+    data = bytearray(by_libsndfile(np.random.default_rng(0).uniform(-1, 1, (200_000, 2))))
+    data[8:12], data[22:26] = np.array(blocks, ">u2").tobytes(), frames.to_bytes(4)
+    (tmp_path / "a.flac").write_bytes(data)
+    audio = bl.open(tmp_path)["audio"]
+    span = audio_spans(audio, [first / 16000], [(first + 100) / 16000])
+    np.testing.assert_array_equal(span[0], audio[0][first : first + 100])
 
 
 def outcome(data):

@@ -8,6 +8,7 @@ import soundfile
 
 import batchline as bl
 from batchline.codecs.audio import audio_spans, column, seeking
+from batchline.codecs.audio.framing import ogg_pages
 from batchline.core.views import Take
 from batchline.storage.loose_files import LooseFiles
 from tests.storage.remote.sites import publish, serving
@@ -163,6 +164,39 @@ def test_a_span_past_a_cut_is_a_bad_record(tmp_path, name):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(bl.RecordError, match="incomplete"):
         audio_spans(bl.open(tmp_path)["audio"], [20], [np.nan])[0]
+
+
+@pytest.mark.parametrize("name", ["mono.ogg", "a.opus"])
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_damaged_ogg_page_does_not_shift_later_spans(tmp_path, name, is_lost):
+    FILES[name](path := tmp_path / name)
+    pages = ogg_pages(data := bytearray(path.read_bytes()))
+    page, after = pages[len(pages) * 2 // 3 :][:2]
+    data[page.body] ^= 1
+    path.write_bytes(data[: page.start] + data[after.start :] if is_lost else data)
+    with pytest.raises(bl.RecordError, match="incomplete"):
+        audio_spans(bl.open(tmp_path)["audio"], [19], [23])[0]
+
+
+@pytest.mark.parametrize(
+    ("rate", "channels", "muxer"),
+    [
+        (44100, 1, {}),
+        (44100, 1, {"id3v2_version": "0"}),
+        (44100, 2, {"id3v2_version": "0", "write_xing": "0"}),
+        (32000, 1, {"id3v2_version": "0", "write_xing": "0"}),
+    ],
+)
+def test_joined_mp3_files_are_not_cut_to_the_first(tmp_path, rate, channels, muxer):
+    data, path = b"", tmp_path / "a.mp3"
+    for own_rate, own_channels in (44100, 1), (rate, channels):
+        by_ffmpeg("", "libmp3lame", own_rate, 64000, 10, own_channels, muxer, compression_level="9")[1](path)
+        data += path.read_bytes()
+    path.write_bytes(data)
+    audio = bl.open(tmp_path)["audio"]
+    for joined in audio, audio_spans(audio, [12], [13]):
+        with pytest.raises(bl.RecordError, match=r"several MP3 files.*ffmpeg"):
+            joined[0]
 
 
 def test_a_failed_read_inside_the_decoder_is_not_called_damage(tmp_path, monkeypatch):

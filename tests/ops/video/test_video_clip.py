@@ -85,6 +85,11 @@ def test_a_video_with_no_sound_is_a_bad_record_only_for_the_sound(tmp_path):
     assert len(clips.select("video")[1]["video"]) == 2
 
 
+def test_the_rate_is_found_past_videos_with_no_sound(tmp_path):
+    ds = bl.open(folder_of(tmp_path, {"1.mp4": "silent.mp4", "2.mp4": "plain.mp4"}))[[0, 1, 0, 0, 0, 0, 0]]
+    assert ds.map(video=bl.VideoClip(2, audio=True)).fields["audio"].rate == RATE
+
+
 def test_pictures_and_sound_agree_however_they_are_read():
     ds = repeated(made("plain.mp4"), 6).map(video=bl.VideoClip(3, audio=True))
 

@@ -209,6 +209,18 @@ def audio_field(rate: int | None, frames: int | None, channels: int | None) -> F
     return Field("audio", FLOAT32, (frames,) if channels == 1 else (frames, channels), rate=rate)
 
 
+def probed_field(count: int, formats: Callable[[Rows], Iterable[tuple[int, int]]]) -> Field:
+    """The field of `count` files, with the rate and channels of a few, or None where these differ.
+
+    `formats` gives the two for some rows, and the rate 0 for those that cannot be read.
+    """
+    for most in (PROBED_ROWS, SURVEY_ROWS):
+        if readable := [found for found in formats(spread_rows(count, most)) if found[0]]:
+            rate, channels = (values[0] if len(set(values)) == 1 else None for values in zip(*readable, strict=True))
+            return audio_field(rate, None, channels)
+    return audio_field(None, None, 1)
+
+
 def channel_count(shape: tuple[int | None, ...]) -> int | None:
     """The channels of a clip or field of this shape."""
     return shape[1] if len(shape) == 2 else 1

@@ -9,16 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio.clips import (
-    PROBED_ROWS,
-    SURVEY_ROWS,
-    ChooseExcerpts,
-    Clip,
-    ClipColumn,
-    audio_field,
-    excerpt_of,
-    spread_rows,
-)
+from batchline.codecs.audio.clips import SURVEY_ROWS, ChooseExcerpts, Clip, ClipColumn, excerpt_of, probed_field
 from batchline.codecs.audio.files import AudioHeader, decode, header_from_head
 from batchline.codecs.audio.seeking import (
     SHORT_FILE_BYTES,
@@ -31,9 +22,8 @@ from batchline.codecs.audio.seeking import (
     recording_from_head,
 )
 from batchline.codecs.audio.wav_batches import WavBatches
-from batchline.codecs.encoded import DamagedError, Encoded, UnreadFormatError
+from batchline.codecs.encoded import DamagedError, Encoded
 from batchline.core.errors import RecordError
-from batchline.core.field import Field
 from batchline.core.hashing import digest
 from batchline.core.progress import progress
 from batchline.core.ragged import Values
@@ -56,7 +46,7 @@ class EncodedAudio(Encoded, ClipColumn):
 
     def __init__(self, blobs: Blobs) -> None:
         super().__init__(blobs)
-        self.field = self._probe()
+        self.field = probed_field(len(self), lambda rows: self._read_headers(rows)[["rate", "channels"]].tolist())
         # Mixed rates must meet in one read, to be refused.
         self.traits = self.traits._replace(frees_gil=self.field.rate is not None)
         self._wavs = WavBatches(blobs, self.field)
@@ -83,7 +73,7 @@ class EncodedAudio(Encoded, ClipColumn):
         streams = self._streams(np.fromiter(left, np.int64), np.array([sizes[row] for row in left]) if heads else None)
         for slot, row in enumerate(rows.tolist()):
             if slot not in ready:
-                with _RowDecoding(self.blobs, row):
+                with _RowDecoding(self, row):
                     ready.update(self._file_excerpts(row, next(streams), slots_of[row], choose))
             yield Clip(*ready.pop(slot), partial(self.blobs.where, row))
 
@@ -111,7 +101,7 @@ class EncodedAudio(Encoded, ClipColumn):
 
     def _decoded(self, rows: Rows, files: Sequence[Buffer]) -> Iterator[Clip]:
         for row, data in zip(rows.tolist(), files, strict=True):
-            with _RowDecoding(self.blobs, row):
+            with _RowDecoding(self, row):
                 samples, rate = decode(data)
             yield Clip(samples, rate, partial(self.blobs.where, row))
 
@@ -135,7 +125,7 @@ class EncodedAudio(Encoded, ClipColumn):
             try:
                 excerpts[slot] = own.samples_in(part, size), own.rate
             except DamagedError as error:
-                raise _bad_record(self.blobs.where(row), error) from None
+                raise self.bad_record(row, error) from None
         return excerpts
 
     def _remote_excerpts(self, rows: Rows, slots: list[int], choose: ChooseExcerpts) -> Excerpts:
@@ -198,14 +188,6 @@ class EncodedAudio(Encoded, ClipColumn):
             self._all_headers = self._cached_headers()
         return self._all_headers[rows]
 
-    def _probe(self) -> Field:
-        for most in (PROBED_ROWS, SURVEY_ROWS):
-            headers = self._read_headers(spread_rows(len(self), most))
-            if len(readable := headers[headers["rate"] > 0]):
-                rates, channels = (set(readable[name].tolist()) for name in ("rate", "channels"))
-                return audio_field(_only(rates), None, _only(channels))
-        return audio_field(None, None, 1)
-
     def _cached_headers(self) -> AudioHeaders:
         from batchline.storage import cache
 
@@ -247,20 +229,10 @@ class EncodedAudio(Encoded, ClipColumn):
 class _RowDecoding(stage):
     """A block that decodes one row. It is timed, and its errors get the row's name."""
 
-    def __init__(self, blobs: Blobs, row: int) -> None:
-        self.name, self.blobs, self.row = "decode", blobs, row
+    def __init__(self, column: Encoded, row: int) -> None:
+        self.name, self.column, self.row = "decode", column, row
 
     def __exit__(self, *outcome: object) -> None:
         super().__exit__()
         if isinstance(error := outcome[1], DamagedError):
-            raise _bad_record(self.blobs.where(self.row), error) from None
-
-
-def _bad_record(where: str, error: DamagedError) -> RecordError:
-    if isinstance(error, UnreadFormatError):
-        return RecordError(f"{where} {error}")
-    return RecordError(f"{where} cannot be decoded as audio: {error}. Replace or remove it.")
-
-
-def _only(values: set[int]) -> int | None:
-    return values.pop() if len(values) == 1 else None
+            raise self.column.bad_record(self.row, error) from None

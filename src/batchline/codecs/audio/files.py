@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from batchline.codecs.audio.flac import decode_flac
 from batchline.codecs.audio.framing import id3_size, is_mp3, mp3_states_length, ogg_pages, with_mp3_length
 from batchline.codecs.audio.uncompressed import SampleLayout, sample_layout, uncompressed_suffix
-from batchline.codecs.encoded import MOST_SAMPLES, DamagedError, UnreadFormatError
+from batchline.codecs.encoded import DamagedError, UnreadFormatError, check_size
 from batchline.codecs.media import conversion_advice
 from batchline.codecs.video.containers import container_suffix
 from batchline.codecs.video.sound import read_sound
@@ -214,9 +214,3 @@ def _stated_frames(sound: Any, data: Buffer) -> int | None:
     if sound.frames > MOST_FRAMES:
         check_size(sound.frames)
     return int(sound.frames)
-
-
-def check_size(samples: int) -> None:
-    """Raise if one clip would have too many samples."""
-    if samples > MOST_SAMPLES:
-        raise DamagedError(f"it has more than the {MOST_SAMPLES:,} samples that one clip may have")

@@ -1,6 +1,8 @@
 """The frames of an MP3 file and the pages of an Ogg file, which are found without decoding."""
 
+import re
 import struct
+import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,6 +18,12 @@ _MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160,
 MP3_RESERVOIR = 511  # the most bytes by which a frame's data can begin before it
 _OGG_PAGE = struct.Struct("<5xBq12xB")  # flags, granule position, and the number of segments
 _CONTINUES, _BEGINS, _ENDS = 1, 2, 4
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_XING, _XING_BYTES = re.compile(b"Xing|Info"), 48  # the name of a first frame's tag, and how far in it may lie
+_JOINED_MP3 = (
+    "is several MP3 files end to end, which batchline does not read. "
+    "Convert it first, as in: ffmpeg -i clip.mp3 clip.flac"
+)
 
 
 class OggPage(NamedTuple):
@@ -46,6 +54,18 @@ def ogg_pages(data: Buffer) -> list[OggPage]:
     return pages
 
 
+def are_whole(data: Buffer, pages: list[OggPage]) -> bool:
+    """Whether no page is lost or changed. A decoder drops such a page, and all later samples come early."""
+    for number, page in enumerate(pages):
+        # Ogg's checksum is zlib's with the bits of each byte in the other order, and no inversion at either end.
+        mirrored = bytearray(data[page.start : page.body + sum(page.segments)]).translate(_MIRRORED)
+        stated, mirrored[22:26] = int.from_bytes(mirrored[22:26]), bytes(4)
+        is_next = int.from_bytes(data[page.start + 18 : page.start + 22], "little") == number
+        if not is_next or zlib.crc32(mirrored, 2**32 - 1) ^ 2**32 - 1 != stated:
+            return False
+    return True
+
+
 def id3_size(data: Buffer) -> int:
     """The bytes taken by the tag that may come before the audio."""
     if len(data) < 10 or data[:3] != b"ID3" or data[3] not in (2, 3, 4):
@@ -62,20 +82,38 @@ def is_mp3(head: Buffer) -> bool:
 
 
 def mp3_states_length(data: Buffer) -> bool:
-    start = id3_size(data)
-    first_frame = bytes(data[start : start + 48])
-    return b"Xing" in first_frame or b"Info" in first_frame
+    return bool(_XING.search(data, start := id3_size(data), start + _XING_BYTES))
+
+
+def mp3_size_field(data: Buffer) -> slice | None:
+    """Where the tag in the first frame states how many bytes all the frames take, if it does."""
+    tag = _XING.search(data, start := id3_size(data), start + _XING_BYTES)
+    flags = int.from_bytes(data[tag.end() : tag.end() + 4]) if tag else 0
+    return slice(at := tag.end() + 4 + 4 * (flags & 1), at + 4) if tag and flags & 2 else None
+
+
+def check_alike(data: Buffer, frames: list[int]) -> None:
+    """Raise unless these MP3 frames have one rate and channel count. libsndfile would stop where those change."""
+    if len({(data[at + 1] | 1, data[at + 2] & 0x0C, data[at + 3] >= 0xC0) for at in frames}) > 1:
+        raise UnreadFormatError(_JOINED_MP3)
 
 
 def with_mp3_length(data: Buffer) -> Buffer:
     """Put a frame count before a variable-bitrate file that has none.
 
-    Without one, libsndfile guesses the length from the first frame's bitrate, and reads no further.
+    Without one, libsndfile guesses the length from the first frame's bitrate, and reads no further. Nor does it read
+    past a count that is there, so a file with another after it is refused.
     """
+    start = id3_size(data)
+    if size := mp3_size_field(data):
+        rest = memoryview(data)[start + max(int.from_bytes(data[size]), 1) :]
+        rest = rest[128 * (rest[:3] == b"TAG") :]
+        if mp3_frame_size(rest[id3_size(rest) :]) and (id3_size(rest) or mp3_states_length(rest)):
+            raise UnreadFormatError(_JOINED_MP3)
     if mp3_states_length(data):
         return data
-    start = id3_size(data)
-    bitrates = [data[frame + 2] >> 4 for frame in mp3_frames(data, start)]
+    check_alike(data, frames := list(mp3_frames(data, start)))
+    bitrates = [data[frame + 2] >> 4 for frame in frames]
     if len(set(bitrates)) < 2:
         return data
     # The count lies in a silent frame of the same kind, with no checksum and a bitrate that leaves room.

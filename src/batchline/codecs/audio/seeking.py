@@ -5,7 +5,6 @@ prints errors. So those are indexed here, and it is handed a short file made of 
 """
 
 import io
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,6 @@ from numpy.typing import NDArray
 from batchline.codecs.audio.files import (
     AudioHeader,
     audio_suffix,
-    check_size,
     decode,
     header_from_head,
     opened_sound,
@@ -28,16 +26,20 @@ from batchline.codecs.audio.files import (
 from batchline.codecs.audio.flac import FlacStream, flac_stream, is_worth_decoding
 from batchline.codecs.audio.framing import (
     MP3_RESERVOIR,
+    OggPage,
+    are_whole,
+    check_alike,
     id3_size,
     mp3_frame_size,
     mp3_frames,
+    mp3_size_field,
     mp3_states_length,
     ogg_pages,
     silence_mp3_frames,
     with_mp3_length,
 )
 from batchline.codecs.audio.uncompressed import SampleLayout, sample_layout, uncompressed_suffix
-from batchline.codecs.encoded import DamagedError
+from batchline.codecs.encoded import DamagedError, check_size
 from batchline.codecs.video.containers import HEAD_BYTES, container_suffix
 from batchline.codecs.video.sound import read_sound, sound_header
 from batchline.storage.blobs import STREAM_BYTES, Buffer
@@ -136,7 +138,7 @@ class _FlacRecording(_BlockRecording):
             share = (missing - 1.5 * stream.block - low_sample) / max(high_sample - low_sample, 1)
             share = 0.5 if share > 0 and probe > 4 and probe % 2 else share  # silence takes next to no bytes
             at = low + int((high - low) * min(max(share, 0), 1))
-            end = at + (last - missing + 2 * stream.block) * size // self.frames + largest_frame
+            end = min(at + (last - missing + 2 * stream.block) * size // self.frames + largest_frame, size)
             found = stream.decode(_bytes_at(file, at, end), missing, samples[missing - first :])
             missing, before, before_sample, after, after_sample = found
             if missing == last:
@@ -161,8 +163,9 @@ class _ContainerRecording(Recording):
 class _Mp3Recording(Recording):
     def __init__(self, data: Buffer) -> None:
         tagged, starts = with_mp3_length(data), list(mp3_frames(data, id3_size(data)))
-        if len(starts) < 2 * MP3_GROUP or len({data[start + 1] | 1 for start in starts}) > 1:
+        if len(starts) < 2 * MP3_GROUP:
             raise SeekError
+        check_alike(data, starts)
         # A first frame that states the length also tells the decoder how many samples to drop at the start.
         tag_start = id3_size(tagged)
         tag_size = mp3_frame_size(tagged[tag_start : tag_start + 4]) if mp3_states_length(tagged) else 0
@@ -196,17 +199,16 @@ class _Mp3Recording(Recording):
     def _with_tag(self, frames: bytearray) -> bytes:
         """The decoder complains of a tag with another size than the file's. With none, it may guess too few frames."""
         data = bytearray(self.tag) + frames + bytes(0 if self.tag else len(frames) // 16)
-        if (name := re.search(b"Xing|Info", self.tag)) and (flags := data[name.end() + 3]) & 2:
-            at = name.end() + 4 + 4 * (flags & 1)
-            data[at : at + 4] = len(data).to_bytes(4)
+        if size := mp3_size_field(self.tag):
+            data[size] = len(data).to_bytes(4)
         return bytes(data)
 
 
 class _OggRecording(Recording):
     """`starts` are the bytes at which pages begin, and `times` how many samples come before each. Both have an end."""
 
-    def __init__(self, data: Buffer, times: dict[int, int]) -> None:
-        if not (header := stated_header(data)) or len(times) < 3:
+    def __init__(self, data: Buffer, pages: list[OggPage], times: dict[int, int]) -> None:
+        if not (header := stated_header(data)) or len(times) < 3 or not are_whole(data, pages):
             raise SeekError
         super().__init__(header)
         self.starts, self.times = np.array([*times, len(data)]), np.array([*times.values(), 1 << 62])
@@ -227,7 +229,7 @@ class _VorbisRecording(_OggRecording):
         first = next((number for number, page in enumerate(pages) if page.granule > 0), len(pages))
         first = max((number + 1 for number, page in enumerate(pages[:first]) if page.granule == 0), default=0)
         pairs = zip(pages[first - 1 :], pages[first:], strict=False)
-        super().__init__(data, {page.start: before.granule for before, page in pairs if before.granule >= 0})
+        super().__init__(data, pages, {page.start: before.granule for before, page in pairs if before.granule >= 0})
         # Times that a remuxer rounded, or that do not count from the first sample, cannot be trusted.
         step = (1 << (data[pages[0].body + 28] & 15)) // 4 or 1
         if (
@@ -250,8 +252,8 @@ class _OpusRecording(_OggRecording):
     """The decoder forgets its past within a second or so. That it has is seen when two starts give the same samples."""
 
     def __init__(self, data: Buffer) -> None:
-        times, time, packets = {}, 0, 0
-        for page in ogg_pages(data):  # packets are counted, as the pages' own times may be rounded or shifted
+        pages, times, time, packets = ogg_pages(data), {}, 0, 0
+        for page in pages:  # packets are counted, as the pages' own times may be rounded or shifted
             at, is_first = page.body, not page.is_continued
             if is_first and packets >= 2:
                 times[page.start] = time
@@ -262,7 +264,7 @@ class _OpusRecording(_OggRecording):
                     time += _OPUS_FRAMES[data[at] >> 3] * (1, 2, 2, data[at + 1] & 63)[data[at] & 3]
                 at, is_first = at + size, size < 255
                 packets += is_first
-        super().__init__(data, times)
+        super().__init__(data, pages, times)
         self.times[:-1] = self.times[:-1] * self.rate // OPUS_RATE
         # How many samples libsndfile drops at the start depends on the first page, so that one is always given.
         self.header_pages = bytes(data[: self.starts[1]])
@@ -299,10 +301,13 @@ def recording_from_head(file: BinaryIO) -> Recording | None:
     if plain := plain_recording(head, size):
         return plain
     if head[:4] == b"fLaC" and (header := header_from_head(head)):
+        # A frame has either the number of its first sample, or its own, which tells that only if all have one size.
+        are_even = head[8:10] == head[10:12]
         if not (stream := flac_stream(head)):
-            return _BlockRecording(header, head)
+            return _BlockRecording(header, head) if are_even else None
         # The frames of a piece that was cut from a longer stream are not numbered from 0.
-        return None if head[stream.start + 4] else _FlacRecording(header, head, stream)
+        is_numbered = (are_even or head[stream.start + 1] & 1) and not head[stream.start + 4]
+        return _FlacRecording(header, head, stream) if is_numbered else None
     with suppress(DamagedError):
         if (layout := sample_layout(head)) and layout.size and layout.start + layout.size <= size:
             with opened_sound(head, file) as sound:
@@ -354,4 +359,5 @@ def _bytes_at(file: BinaryIO, start: int, end: int) -> bytes:
 
 def _decoded(data: Buffer, first: int, last: int) -> NDArray[np.float32]:
     with opened_sound(data) as sound:
-        return within_full_scale(sound.read(min(int(last), sound.frames), "float32")[first:])
+        check_size((last := min(int(last), sound.frames)) * sound.channels)
+        return within_full_scale(sound.read(last, "float32")[first:])

@@ -2,14 +2,14 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.codecs.audio import EncodedAudio, with_clips
-from batchline.codecs.encoded import DamagedError, Encoded, UnreadFormatError
+from batchline.codecs.encoded import DamagedError, Encoded
 from batchline.codecs.video.demuxing import Demuxer, demuxed
 from batchline.codecs.video.frames import PictureTrack, Upright
 from batchline.core.column import Column, DerivedColumn
@@ -41,22 +41,14 @@ class EncodedVideos(Encoded):
         except DamagedError as error:
             raise self.bad_record(row, error) from None
 
-    def bad_record(self, row: int, error: DamagedError) -> RecordError:
-        if isinstance(error, UnreadFormatError):
-            return RecordError(f"{self.blobs.where(row)} {error}")
-        return RecordError(f"{self.blobs.where(row)} cannot be decoded as video: {error}. Replace or remove it.")
-
     def read(self, rows: Rows, keys: Keys) -> list[NDArray[np.uint8]]:
         return list(map(self._whole, rows.tolist()))
 
     def lengths(self, rows: Rows, keys: Keys) -> Rows:
         counts = np.zeros(len(rows), np.int64)
         for slot, row in enumerate(rows.tolist()):
-            try:
-                with self.opened(row) as demuxer:
-                    counts[slot] = PictureTrack(demuxer).count()
-            except RecordError:  # raised again when the row is read
-                continue
+            with suppress(RecordError), self.opened(row) as demuxer:  # raised again when the row is read
+                counts[slot] = PictureTrack(demuxer).count()
         return counts
 
     def _whole(self, row: int) -> NDArray[np.uint8]:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.encoded import MOST_SAMPLES, DamagedError, UnreadFormatError
+from batchline.codecs.encoded import DamagedError, UnreadFormatError, check_size
 from batchline.codecs.video.demuxing import Demuxer, demuxed
 
 WARM_UP_SAMPLES = 4096  # a packet's samples depend on those before: two packets of AAC, or 80 ms of Opus
@@ -40,7 +40,7 @@ def read_sound(file: BinaryIO, first: int = 0, last: int | None = None) -> Sound
                 start = position
                 continue
             kept.append(frame)
-            _check_size((position - first) * track.channels)
+            check_size((position - first) * track.channels)
             if last is not None and position >= last:
                 break
         samples = track.joined(kept)[max(0, first - start) : None if last is None else last - start]
@@ -51,7 +51,7 @@ def sound_between(demuxer: Demuxer, start: float, end: float) -> Sound:
     """What is heard from `start` to `end`, with silence wherever the stream has no samples."""
     track = SoundTrack(demuxer, start)
     rate, position = track.rate, -math.inf
-    _check_size((end - start) * rate * track.channels)
+    check_size((end - start) * rate * track.channels)
     samples = np.zeros((round((end - start) * rate), track.channels), np.float32)
     runs: list[tuple[int, list[Any]]] = []  # of frames with no gap between them
     for frame in track.frames:
@@ -146,8 +146,3 @@ def _finished(samples: NDArray[np.float32]) -> NDArray[np.float32]:
         raise DamagedError("its samples are not all numbers")
     samples.clip(-1, 1, out=samples)  # a lossy codec overshoots a little
     return samples.reshape(-1) if samples.shape[1] == 1 else samples
-
-
-def _check_size(samples: float) -> None:
-    if samples > MOST_SAMPLES:
-        raise DamagedError(f"it has more than the {MOST_SAMPLES:,} samples that one clip may have")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio.clips import PROBED_ROWS, Clip, ClipColumn, audio_field, spread_rows
+from batchline.codecs.audio.clips import Clip, ClipColumn, probed_field
 from batchline.codecs.encoded import DamagedError
 from batchline.codecs.video.column import EncodedVideos
 from batchline.codecs.video.frames import PictureTrack, Upright
@@ -150,12 +150,7 @@ class _ClipSounds(ClipColumn):
     def __init__(self, videos: Column, op: VideoClip, step: RandomStep) -> None:
         super().__init__([videos], videos.field, steps=[step] * op.is_random, frees_gil=True)
         self.op = op
-        rows = spread_rows(len(self), PROBED_ROWS)
-        found = self._formats(rows, fixed_keys(len(rows)))
-        rates, channels = ({form[at] for form in found if form[0]} for at in (0, 1))
-        self.field = audio_field(
-            min(rates) if len(rates) == 1 else None, None, min(channels) if len(channels) == 1 else None
-        )
+        self.field = probed_field(len(self), lambda rows: self._formats(rows, fixed_keys(len(rows))))
 
     def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:
         for source, row, _, place in _placed_rows(self, rows, keys):
