@@ -53,6 +53,17 @@ def test_a_bad_row_is_replaced_within_the_budget():
     assert max(batch["tokens"].size for batch in batches) <= 900
 
 
+@pytest.mark.parametrize("ops", [[], [bl.Speed()]])
+def test_a_damaged_file_is_replaced_within_the_budget(tmp_path, ops):
+    for number in range(8):
+        soundfile.write(tmp_path / f"{number}.wav", np.zeros(8000), 8000)
+    (tmp_path / "8.wav").write_bytes(b"")
+    ds = bl.open(tmp_path).with_index().map(audio=ops)
+    loader = bl.Loader(ds, 2, buckets=bl.Buckets("audio", max_seconds=3), on_error="skip")
+    assert sorted(row for batch in loader for row in batch["index"][batch["_mask"]]) == list(range(8))
+    assert [error.row for error in loader.skipped] == [8]
+
+
 @pytest.mark.parametrize(
     ("ops", "rate"), [([], 8000), (bl.Resample(16000), 16000), (bl.MelSpectrogram(hop_length=80), 100)]
 )
@@ -75,6 +86,8 @@ def test_what_cannot_work_shows_the_way_on():
     ]:
         with pytest.raises(bl.Error, match=message):
             bl.Loader(ds, 2, **options).peek()
+    with pytest.raises(bl.Error, match="Leave out the buckets"):
+        bl.Loader(bl.Dataset({"audio": np.zeros((2, 80, 3000))}), 2, buckets=bl.Buckets("audio", max_seconds=200))
     for budget in {"max_tokens": 0}, {"max_seconds": -1}, {"max_seconds": "2"}, {"max_seconds": 1, "max_tokens": 1}:
         with pytest.raises(bl.Error, match="max_"):
             bl.Buckets("tokens", **budget)

@@ -99,7 +99,9 @@ class LengthBuckets:
         if not self.skip:
             return ds.read_with(lambda _, column: column.lengths(rows, keys), rows, keys)[name]
         parts = read_around_errors(lambda part: ds[name].lengths(rows[part], keys[part]), len(rows))
-        return np.concatenate([[UNREADABLE] if isinstance(found, Error) else found for _, found in parts])
+        lengths = np.concatenate([[UNREADABLE] if isinstance(found, Error) else found for _, found in parts])
+        # A damaged file measures 0, and a budget would give that length a bucket in which no other row fits.
+        return np.where(lengths, lengths, UNREADABLE) if self.budget else lengths
 
 
 def _budget(buckets: Buckets, field: Field) -> int | None:
@@ -107,6 +109,8 @@ def _budget(buckets: Buckets, field: Field) -> int | None:
     if buckets.max_seconds is None:
         return buckets.max_tokens
     if not (rate := field.rate or field.frame_rate):
+        if field.is_dense:
+            raise Error(f"Every row of {buckets.field!r} is {field}. Leave out the buckets, and choose a batch_size.")
         remedy = "Give its clips one with bl.Resample(16000), or pass" if field.kind == "audio" else "Pass"
         raise Error(
             f"max_seconds needs a known rate along the first axis, and {buckets.field!r} ({field}) has none. "
