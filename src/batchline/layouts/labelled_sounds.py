@@ -131,6 +131,9 @@ def find_voxceleb(files: FileView, *, protocol: str | None = None, media: str | 
             raise Error(
                 f"{files.location(stem)}_part* are the pieces of one zip. Join them: cat {stem}_part* > {stem}.zip"
             )
+    for own, other in ("aac", "mp4"), ("mp4", "aac"):  # one tree that is opened by its path comes alone
+        if all(own in target for target in files.targets):
+            places = [place for place in places if other not in place]
     if not places:
         return None
     if protocol not in (None, *PROTOCOLS):

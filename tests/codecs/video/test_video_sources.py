@@ -78,7 +78,9 @@ def test_voxceleb2(tmp_path, trees):
     ds = bl.open(tmp_path, split="dev")
     assert list(ds[0]) == [*(kinds[tree][0] for tree in trees), "label", "video_id"]
     assert (ds.fields["label"].classes, list(ds.ids)) == (["id00012", "id00015"], CLIPS)
-    assert list(bl.open(tmp_path / "dev" / trees[0]).ids) == CLIPS
+    for tree in trees:
+        alone = bl.open(tmp_path / "dev" / tree)
+        assert (list(alone.fields), list(alone.ids)) == ([kinds[tree][0], "label", "video_id"], CLIPS)
     voices = bl.open(tmp_path, split="dev", media="audio")
     assert (list(voices.fields), voices.fields["label"].classes) == (
         ["audio", "label", "video_id"],
@@ -92,6 +94,7 @@ def test_voxceleb2_with_a_clip_in_one_tree_only(tmp_path):
     folder_of(tmp_path, {f"dev/mp4/{clip}.mp4": "plain.mp4" for clip in CLIPS[1:]})
     with pytest.raises(bl.Error, match=r"00001\.m4a has no video.*dev/mp4"):
         bl.open(tmp_path)
+    assert [list(bl.open(tmp_path / "dev" / tree).ids) for tree in ("aac", "mp4")] == [CLIPS, CLIPS[1:]]
 
 
 @pytest.mark.parametrize("to", ["mp4", "webdataset", "parquet", "tfrecord", "recordio"])
