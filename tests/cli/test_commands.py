@@ -143,6 +143,12 @@ def test_mixed_sample_rates_are_listed(run, samples, command):
     assert "several" not in run(command, samples / "audio/librispeech")
 
 
+def test_check_notes_mixed_channels(run, samples):
+    assert "channel counts: 1, 2, 3, 4, 5. Give its clips one with bl.Mono" in run(
+        "check", samples / "audio/wav-variety"
+    )
+
+
 def test_download_prints_a_path_that_opens(run, digits, monkeypatch):
     checksums = {path.name: hashlib.md5(path.read_bytes()).hexdigest() for path in digits.iterdir()}
     monkeypatch.setitem(download.DATASETS, "digits", download.Published([], checksums))

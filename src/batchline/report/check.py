@@ -1,5 +1,6 @@
 """Reading every record, to find the bad ones."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ class Inspection:
     def __init__(self) -> None:
         self.rows = 0
         self.rates: dict[str, set[int]] = {}  # by audio field
+        self.channels: dict[str, set[int]] = {}
 
     def problems(self, ds: Dataset, split: str | None = None) -> Iterator[Problem]:
         """Each bad record in row order. A fault of a whole file comes once, at the first row that meets it."""
@@ -55,10 +57,14 @@ class Inspection:
     def notes(self) -> list[str]:
         """What is no fault of any record, but matters before training."""
         return [
-            f"The field {name!r} has several sample rates: {', '.join(map(str, sorted(rates)))} Hz. "
-            "Give its clips one with bl.Resample."
-            for name, rates in self.rates.items()
-            if len(rates) > 1
+            f"The field {name!r} has several {what}: {', '.join(map(str, sorted(values)))}{unit}. "
+            f"Give its clips one with bl.{op}."
+            for seen, what, unit, op in [
+                (self.rates, "sample rates", " Hz", "Resample"),
+                (self.channels, "channel counts", "", "Mono"),
+            ]
+            for name, values in seen.items()
+            if len(values) > 1
         ]
 
     def _check(self, ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
@@ -73,6 +79,7 @@ class Inspection:
         for name, field in ds.fields.items():
             if field.kind == "audio":
                 self.rates.setdefault(name, set()).update([clip.rate for clip in batch[name]])
+                self.channels.setdefault(name, set()).update([math.prod(clip.stored.shape[1:]) for clip in batch[name]])
         bad = [*errors, *_unnamed_labels(ds, readable, batch), *_misplaced(ds, readable, batch)]
         return [(error, False) for error in sorted(bad, key=lambda error: error.row or 0)]
 

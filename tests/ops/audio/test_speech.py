@@ -120,6 +120,11 @@ def test_bad_fbank_arguments(options):
         at_rate([voice(9)]).map(audio=bl.Fbank(**options))
 
 
+def test_a_rate_in_place_of_the_bands_is_refused():
+    with pytest.raises(bl.Error, match="cannot fill 16000 bands"):
+        at_rate([voice(9)]).map(audio=bl.Fbank(16000))
+
+
 @pytest.mark.parametrize("op", [bl.Fbank(), bl.WhisperMel()])
 def test_exported_features_still_tell_their_time_axis(tmp_path, op):
     ds = at_rate([voice(900), voice(2000)]).map(audio=op)

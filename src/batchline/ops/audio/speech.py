@@ -135,6 +135,8 @@ class Fbank(MelOp):
             raise Error(f"its bands must lie between 0 and {rate / 2:g} Hz, not from {self.low_freq:g} to {top:g}.")
         if width < 2 or hop < 1:
             raise Error(f"at {rate} Hz its frames hold too few samples. Raise frame_length and frame_shift.")
+        if self.n_mels > width:
+            raise Error(f"a frame of {width} samples cannot fill {self.n_mels} bands. Ask for fewer: bl.Fbank(80).")
         shape = None if field.shape[0] is None else int(self.lengths(field.shape[0], rate)), self.n_mels
         return Field("array", FLOAT32, shape, filler=float(np.log(np.float32(KALDI_FLOOR))), frame_rate=rate / hop)
 
