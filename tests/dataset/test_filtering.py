@@ -81,6 +81,11 @@ def test_assign_adds_and_replaces():
     assert changed.ids[:] == ds.ids[:] and changed.fields["label"].kind == "class" and ds[2]["x"] == 2
 
 
+def test_assign_gives_one_value_to_every_row():
+    tagged = pets().assign(source="web", weight=0.5, label=2)
+    assert {(row["source"], row["weight"], row["label"]) for row in tagged} == {("web", 0.5, 2)} and len(tagged) == 9
+
+
 def test_lengths_are_those_of_the_rows():
     ds = bl.Dataset({"t": [[1], [], [2, 3]], "text": ["", "é", "abc"], "fixed": np.zeros((3, 5))})[::-1]
     assert [ds.lengths(name).tolist() for name in ds.fields] == [[2, 0, 1], [3, 1, 0], [5, 5, 5]]

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,17 @@ def test_what_cannot_be_packed_shows_the_way_on():
     grown[0] = 2
     with pytest.raises(bl.Error, match="length has changed"):
         packed[0]
+
+
+def test_a_flat_array_of_tokens_is_shown_how_to_be_cut():
+    with pytest.raises(bl.Error, match=r"reshape\(-1, 8\)"):
+        bl.pack(bl.Dataset({"tokens": np.arange(100)}), "tokens", 8)
+
+
+def test_a_damaged_clip_is_not_left_out_in_silence(tmp_path):
+    for number in range(6):
+        soundfile.write(tmp_path / f"{number}.wav", np.zeros(100), 8000)
+    assert len(bl.pack(bl.open(tmp_path), "audio", 50)) == 12
+    (tmp_path / "2.wav").write_bytes((tmp_path / "2.wav").read_bytes()[:20])
+    with pytest.raises(bl.RecordError, match=r"2\.wav"):
+        bl.pack(bl.open(tmp_path), "audio", 50)

@@ -142,7 +142,7 @@ class Dataset:
         return self._with(links.renamed(self.columns, new_names))
 
     def assign(self, /, **values: Any) -> "Dataset":
-        """Add or replace fields. Each takes one value a row, in any form that `Dataset` does.
+        """Add or replace fields. Each takes one value a row, in any form that `Dataset` does, or one for all rows.
 
         >>> bl.Dataset({"x": [1, 2]}).assign(weight=[0.5, 2.0])[1]
         {'x': np.int64(2), 'weight': np.float64(2.0)}
@@ -153,6 +153,8 @@ class Dataset:
                     "assign takes values. For a function, write "
                     f"ds.map(lambda row: {{**row, {name!r}: function(row)}})."
                 )
+            if np.isscalar(value):
+                values[name] = [value] * len(self) if isinstance(value, str | bytes) else np.full(len(self), value)
         return self._with(links.pinned(self.columns) | values)
 
     def filter(self, function: Callable[[Any], Any] | None = None, /, **wanted: Any) -> "Dataset":

@@ -31,7 +31,12 @@ def pack(ds: Dataset, field: str, length: int) -> Dataset:
     if not isinstance(ds, Dataset) or not isinstance(field, str):
         raise Error('bl.pack takes a Dataset, the name of a field and a length, as in bl.pack(ds, "tokens", 1024).')
     column, length = ds[field], whole_number("length", length, 1)
-    if not column.field.is_numeric or not column.field.shape or None in column.field.shape[1:]:
+    if column.field.is_numeric and not column.field.shape:
+        raise Error(
+            f"bl.pack needs a document in each row, and {field!r} has one number. Cut a flat array of tokens into rows "
+            f"yourself, which copies nothing: tokens[: len(tokens) // {length} * {length}].reshape(-1, {length})."
+        )
+    if not column.field.is_numeric or None in column.field.shape[1:]:
         raise Error(
             f"bl.pack needs an array of tokens in each row, and {field!r} is {column.field}. For text, tokenize first: "
             f"ds.map({field}=bl.Apply(tokenize, pure=True))."
@@ -43,7 +48,9 @@ def pack(ds: Dataset, field: str, length: int) -> Dataset:
         )
     if field in ("segment", "position"):
         raise Error(f'bl.pack adds the field {field!r} itself. Rename yours: ds.rename({field}="tokens").')
-    layout = PackedLayout(ds.lengths(field), length)
+    layout = PackedLayout(lengths := ds.lengths(field), length)
+    if column.field.kind == "audio" and len(empty := np.flatnonzero(lengths == 0)):
+        ds.select(field).read(empty, fixed_keys(len(empty)))  # a damaged clip measures 0, and must not just vanish
     return Dataset(
         {field: PackedTokens(column, layout), "segment": SegmentNumbers(layout), "position": TokenPositions(layout)}
     )

@@ -111,9 +111,13 @@ def _budget(buckets: Buckets, field: Field) -> int | None:
     if not (rate := field.rate or field.frame_rate):
         if field.is_dense:
             raise Error(f"Every row of {buckets.field!r} is {field}. Leave out the buckets, and choose a batch_size.")
-        remedy = "Give its clips one with bl.Resample(16000), or pass" if field.kind == "audio" else "Pass"
+        remedy = (
+            "Give its clips one with bl.Resample(16000)"
+            if field.kind == "audio"
+            else "If a function of yours dropped it, declare bl.Apply(function, keeps_lengths=True)"
+        )
         raise Error(
             f"max_seconds needs a known rate along the first axis, and {buckets.field!r} ({field}) has none. "
-            f"{remedy} the budget in items of that axis: bl.Buckets({buckets.field!r}, max_tokens=...)."
+            f"{remedy}, or pass the budget in items of that axis: bl.Buckets({buckets.field!r}, max_tokens=...)."
         )
     return max(1, int(round(buckets.max_seconds * rate, 6)))

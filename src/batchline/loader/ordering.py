@@ -72,7 +72,8 @@ def _class_groups(ds: Dataset, order: PerClass, batch_size: int) -> ClassGroups:
     if column.field.shape or column.traits.is_random:
         raise Error(
             f"bl.PerClass needs one fixed value a row, which {name!r} ({column.field}) is not. {remedy} "
-            "If a callable makes it, declare that repeatable with bl.Apply(function, pure=True)."
+            "If a function of yours makes it, declare that repeatable with bl.Apply(function, pure=True). If one only "
+            f"passes it on, put it back: ds.map(function).assign({name}=ds[{name!r}])."
         )
     codes, sizes = value_codes(column)
     if column.field.kind == "class" and column[row := int(codes.argmin())] < 0:
