@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import batchline as bl
-from batchline.core import buffers
+from batchline.core import buffers, jit
 from batchline.core.column import DerivedColumn, walk
 from batchline.core.hashing import RandomStep
 from batchline.ops.base import Op
@@ -161,10 +161,11 @@ def test_apply_on_some_rows_gives_what_the_column_does(op, dtype):
 def test_large_photos_are_held_a_few_at_a_time(ops, threads, monkeypatch):
     """The first picture is small, so that it says nothing about the others."""
     monkeypatch.setattr(buffers, "SMALLEST_BYTES", 1 << 40)  # tracemalloc does not see the pool's memory
+    monkeypatch.setattr(jit, "forced", True)
     photo = np.zeros((1500, 2000, 3), np.uint8)
     files = bl.Dataset({"image": encoded([photo[:9, :9], photo], "JPEG")})
     ds = files[[0] + [1] * 47].map(image=[*ops, bl.Resize((8, 8))])
-    assert ds[0]["image"].shape == (8, 8, 3)  # loads the kernels
+    assert ds["image"][:4].shape == (4, 8, 8, 3)  # loads the kernels
     tracemalloc.start()
     try:
         batches = [ds[:]["image"][:]] if threads is None else list(bl.Loader(ds, 48 // threads, threads=threads))

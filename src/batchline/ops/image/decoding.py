@@ -31,6 +31,7 @@ def whole_images_in_groups(column: EncodedImages, rows: Rows) -> Iterator[tuple[
             scope.current.picture_bytes += sum(image.nbytes for image in images)
             for part in _pixel_groups(areas[group], HELD_PIXELS):
                 yield np.arange(part.start, part.stop) + start + group.start, images[part]
+            del images  # before the next are decoded
 
 
 def decoded_images(column: EncodedImages, rows: Rows, renderer: Renderer, plan: Planner) -> Iterator[SourceImages]:
@@ -63,6 +64,7 @@ def _decoded_whole(
         yield images_in_arrays(
             slice(start + group.start, start + group.stop), plans[group], images, renderer.source_order
         )
+        del images  # before the next are decoded
 
 
 def _left_by_kernel(
@@ -73,9 +75,9 @@ def _left_by_kernel(
 
 
 def _pixel_groups(areas: Rows, pixels: int) -> Iterator[slice]:
-    """Runs of images that have about so many pixels together, or one larger image."""
-    numbers = areas.cumsum() // pixels
-    if not numbers[-1]:
-        return iter([slice(0, len(areas))])
-    starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
-    return map(slice, starts, [*starts[1:], len(areas)])
+    """Runs of images that have at most so many pixels together, or one larger image."""
+    ends, start = areas.cumsum(), 0
+    while start < len(areas):
+        stop = max(start + 1, int(ends.searchsorted(ends[start] - areas[start] + pixels, "right")))
+        yield slice(start, stop)
+        start = stop

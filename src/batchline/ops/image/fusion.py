@@ -208,6 +208,7 @@ def _source_images(source: SourceRows, renderer: Renderer, plan: Planner) -> Ite
             for part in [slice(None)] if same_channels else [slice(at, at + 1) for at in range(len(images))]:
                 plans = plan(slots[part], np.array([order.split(image.shape, 1)[:2] for image in images[part]]))
                 yield images_in_arrays(slots[part], plans, images[part], order)
+            del values, images  # before the next are read
 
 
 def _read_in_groups(column: Column, rows: Rows, keys: Keys) -> Iterator[tuple[Rows, Values]]:
@@ -222,6 +223,7 @@ def _read_in_groups(column: Column, rows: Rows, keys: Keys) -> Iterator[tuple[Ro
             for part, images in _read_in_groups(*source[:3]):
                 slots = part if source.slots is None else source.slots[part]
                 yield slots, column.replace(inputs=(_AlreadyRead(given, images),)).read(rows[slots], keys[slots])
+                del images
     elif isinstance(column, EncodedImages):
         yield from whole_images_in_groups(column, rows)
     else:
