@@ -35,11 +35,12 @@ FIRST_WORKERS = 4  # started side by side, since each may take seconds to import
 POLL_SECONDS = 0.1
 ABANDONED_SECONDS = 2  # for a call whose result is no longer wanted, before its worker is killed
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# loky would restart a worker whenever it has grown by 300 MB, as it does by loading a model or reading shared arrays.
+NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(1 << 60)}
 
 BatchWork = Callable[..., Any]
 
 _pickling = ForkSafeLock()
-_program_ending = threading.Event()
 
 
 class WorkerPool:
@@ -82,8 +83,6 @@ class WorkerPool:
                     while len(self._workers) < max(self._waiting + self._busy, self._fewest):
                         self._workers.add(worker := _Worker(*self._stored))
                         self._free_after(worker, worker.executor.submit(_warm_up))
-                        # At exit loky waits for running calls. Only a later hook of this kind runs before its own.
-                        threading._register_atexit(_program_ending.set)  # type: ignore[attr-defined]
                 with suppress(queue.Empty):
                     if (worker := self._idle.get(timeout=POLL_SECONDS)) in self._workers:
                         return worker
@@ -100,7 +99,9 @@ class WorkerPool:
             running = worker.executor.submit(_run, transport.write_value(worker.file, arguments))
             while not wait([running], POLL_SECONDS).done:
                 stop_if_cancelled()
-                if _program_ending.is_set():
+                try:  # at exit loky waits for running calls, before any atexit hook, and refuses new ones
+                    worker.executor.submit(int)
+                except RuntimeError:
                     self._kill_if_running(worker, running)
             return transport.read(worker.file, running.result())
         finally:
@@ -133,7 +134,7 @@ class _Worker:
     def __init__(self, work_file: Connection, work: Parcel) -> None:
         self.file = transport.memory_file()
         setup = os.getpid(), self.file, work_file, work
-        self.executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup, env=ONE_THREAD)
+        self.executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup, env=ONE_THREAD | NO_RESTARTS)
         weakref.finalize(self, self.executor.shutdown, wait=False)  # left to itself, it complains at exit
 
 
