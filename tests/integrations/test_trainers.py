@@ -79,8 +79,18 @@ def test_accumulation_ends_with_the_epoch(ranks):
     assert ranks[0]["mistakes"]["synced"] == [False, True, False, True, True] * 2
 
 
-def test_batches_that_cannot_be_gathered_are_announced(ranks):
-    assert 'last="pad"' in ranks[0]["mistakes"]["warning"]
+def test_batches_that_cannot_be_gathered_raise(ranks):
+    for rank in ranks:
+        assert ['last="pad"' in message for message in rank["mistakes"]["uneven"]] == [True] * 5
+        assert rank["mistakes"]["counts"] == [ROWS, 28, ROWS]
+
+
+def test_filler_is_not_gathered_in_one_process():
+    from accelerate import Accelerator
+
+    accelerator, loader = Accelerator(cpu=True), bl.Loader(bl.Dataset({"x": range(5)}), 3, last="pad", to="torch")
+    assert [accelerator.gather_for_metrics(batch["x"]).tolist() for batch in loader] == [[0, 1, 2], [3, 4]]
+    assert not accelerator.gradient_state.in_dataloader
 
 
 def test_skipping_and_sharding_twice_raise(ranks):
@@ -109,6 +119,8 @@ def test_the_trainer_uses_or_refuses_all_that_it_is_given(tmp_path):
         "pixel_values": (3, 4, 4),
         "labels": (2,),
     }
+    narrow = ds.map(label=bl.Cast("int32")).rename(label="label_ids")
+    assert batch(narrow)["labels"].dtype == torch.int64
     assert batch(ds, data_collator=lambda samples: {"count": len(samples)}) == {"count": 8}
     for message, given, options in [
         ("would go unused", ds, {"data_collator": list, "loader_options": mixing}),

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,11 +68,19 @@ def stock_trainer(folder):
 def with_accelerate():
     accelerator = Accelerator(gradient_accumulation_steps=2)
     loader, synced = accelerator.prepare(bl.Loader(dataset(ROWS), 3, shard=True, to="torch")), []
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        for _ in itertools.chain(loader, loader):
-            with accelerator.accumulate():
-                synced.append(accelerator.sync_gradients)
+    for _ in itertools.chain(loader, loader):
+        with accelerator.accumulate():
+            synced.append(accelerator.sync_gradients)
+
+    def gathered(count, pick=lambda labels: labels, **options):
+        try:
+            batches = bl.Loader(dataset(count), 3, shard=True, to="torch", **options)
+            return sum(len(accelerator.gather_for_metrics(pick(batch["label"]))) for batch in batches)
+        except bl.Error as error:
+            return str(error)
+
+    uneven = [gathered(ROWS), gathered(ROWS, shuffle=True, seed=0), gathered(5), gathered(7), gathered(9)]
+    counts = [gathered(ROWS, last="pad"), gathered(28), gathered(ROWS, torch.Tensor.tolist, last="keep")]
 
     class Wrapper(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -87,7 +94,7 @@ def with_accelerate():
             list(iter(mistake))
         except bl.Error as error:
             errors.append(str(error))
-    return {"synced": synced, "errors": errors, "warning": str(warned[0].message)}
+    return {"synced": synced, "errors": errors, "uneven": uneven, "counts": counts}
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Hugging Face's Trainer, fed by Loaders."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 import transformers
 from accelerate.utils import recursively_apply
+from transformers.trainer_utils import unwrap_peft_model
 
 from batchline.core.errors import Error, listed
 from batchline.dataset.dataset import Dataset
@@ -13,6 +15,7 @@ from batchline.loader.batches import MASK
 from batchline.loader.loader import Loader
 
 EVALUATION_OPTIONS = ("threads", "dtype", "memory_format")
+LABELS = ("label", "label_ids")  # what the default collator renames to `labels`
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
@@ -43,7 +46,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             "seed": args.seed if args.data_seed is None else args.data_seed,
             "last": "discard" if args.dataloader_drop_last else "keep",
         }
-        return self._batches(self.train_dataset, self._train_batch_size, options | self.loader_options, is_masked=False)
+        # Only this total follows auto_find_batch_size.
+        size = self.get_total_train_batch_size(args) // (args.gradient_accumulation_steps * args.world_size)
+        return self._batches(self.train_dataset, size, options | self.loader_options, is_masked=False)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, TrainerBatches):
@@ -85,11 +90,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         )
 
     def _batches(self, ds: Dataset, size: int, options: dict[str, Any], *, is_masked: bool) -> "TrainerBatches":
-        self._set_signature_columns_if_needed()
-        names = [name for name in ds.fields if name in self._signature_columns or not self.args.remove_unused_columns]
-        if not set(names) - {"label", "labels"}:
+        taken = [*inspect.signature(unwrap_peft_model(self.model).forward).parameters, *LABELS, *self.label_names]
+        names = [name for name in ds.fields if name in taken or not self.args.remove_unused_columns]
+        if not set(names) - {*LABELS, "labels"}:
             raise Error(
-                f"The model takes {listed(self._signature_columns)}, and the dataset has {listed(ds.fields)}. "
+                f"The model takes {listed(dict.fromkeys(taken))}, and the dataset has {listed(ds.fields)}. "
                 'Rename its fields, as in ds.rename(image="pixel_values").'
             )
         for name in names if options.get("ragged") != "list" else ():
@@ -104,7 +109,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 class TrainerBatches:
-    """A Loader as the Trainer uses one. Its batches hold only `names`, with `label` spelt `labels`."""
+    """A Loader as the Trainer uses one. Batches hold only `names`, with labels as the default collator's."""
 
     def __init__(self, loader: Loader, names: list[str]) -> None:
         self.loader, self.dataset, self.names = loader, loader.dataset, names
@@ -120,4 +125,9 @@ class TrainerBatches:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self.loader:
-            yield {"labels" if name == "label" else name: batch[name] for name in self.names}
+            inputs = {name: batch[name] for name in self.names}
+            for name in inputs.keys() & LABELS:
+                inputs["labels"] = labels = inputs.pop(name)
+                if isinstance(labels, torch.Tensor):
+                    inputs["labels"] = labels.float() if labels.is_floating_point() else labels.long()
+            yield inputs

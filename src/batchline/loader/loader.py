@@ -22,6 +22,7 @@ from batchline.loader.seeds import SeedSeries
 from batchline.loader.state import Fingerprints, SavedState, labels_digest
 from batchline.loader.trainers import (
     NOT_A_DATASET,
+    UNEVEN,
     NoBatchSampler,
     loop_status,
     refuse_arguments,
@@ -48,7 +49,8 @@ class Loader:
         steps: Make each epoch so many batches, cut from the orders laid end to end.
         seed: Fixes the order and every random draw. If it is left out, the first Loader for some data has seed 0, and
             each later one a new seed, which is the same on every rank and in every run.
-        last: "keep" a short last batch, "pad" it (adding `_mask`), "discard" it, or "roll_over" into the next epoch.
+        last: "keep" a short last batch (the default), "pad" it (adding `_mask`), "discard" it, or "roll_over" into
+            the next epoch.
         weights: One number a row, or "balanced". An epoch then draws `len(ds)` rows with replacement.
         buckets: A `Buckets`, to batch rows of similar length, perhaps as many as fit a budget.
         ragged: "pad" the fields whose rows differ in length, or give all that differ in shape as a "list" of arrays.
@@ -78,7 +80,7 @@ class Loader:
         order: Sampling | None = None,
         steps: int | None = None,
         seed: int | None = None,
-        last: Last = "keep",
+        last: Last | None = None,
         weights: Any = None,
         buckets: Buckets | None = None,
         ragged: Literal["pad", "list"] = "pad",
@@ -96,6 +98,7 @@ class Loader:
         if not isinstance(ds, Dataset):
             refuse_other_data(ds)
         refuse_arguments(unknown)
+        self._is_last_given, last = last is not None, "keep" if last is None else last
         if last not in get_args(Last):
             raise unknown_name("mode of last,", last, get_args(Last))
         if on_error not in ("raise", "skip"):
@@ -296,12 +299,16 @@ class Loader:
         tasks = (task for block in epoch.blocks() for task in self._maker.tasks(block, size))
         self._open_loops += 1
         try:
-            is_sharded = self._wants_shard or shard != ALONE
-            with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_sharded) as status:
-                if self._schedule.last == "keep" and not self._order.is_random:
-                    status.warn_if_uneven(self._order.count, shard.world_size)
+            rows, last, ranks = self._order.count, self._schedule.last, shard.world_size
+            is_shown = self._wants_shard or shard != ALONE or (self._shard is None and last == "pad")
+            with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_shown) as status:
+                if rows % ranks and last == "keep" and not (self._is_last_given or self._schedule.budget):
+                    is_short = rows // ranks <= self.batch_size
+                    status.expect_uneven_end(may_gather_at_once=is_short and not self._order.is_random)
                 for result in self._maker.target.deliver(results, self.names):
                     for number, batch in enumerate(result.batches):  # this loop is most of what a cheap step costs
+                        if status.is_gathered_unevenly:
+                            raise Error(UNEVEN)
                         if number in result.skipped:
                             self._note_skipped(result.skipped[number], failed)
                         self._latest_rows, start = (result.rows, number), position.rows
@@ -310,7 +317,7 @@ class Loader:
                         self._batches += 1
                         delivered += 1
                         if delivered == total:
-                            status.end(self._order.count - start if self._schedule.last == "pad" else 0)
+                            status.is_at_end, status.remainder = True, rows - start if last == "pad" else 0
                             if not self._position.is_chosen:
                                 self._position = self._start_of(position.epoch + 1, position)
                                 self._is_abandoned = delivered == 1

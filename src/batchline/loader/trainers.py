@@ -1,11 +1,10 @@
 """What code that was written for PyTorch's DataLoader does to a Loader, and the answer to each."""
 
+import inspect
 import sys
 import traceback
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from batchline.core.errors import Error
@@ -39,6 +38,10 @@ TRAINER = "For Hugging Face's Trainer, give the Dataset to batchline.integration
 NOT_A_DATASET = (
     "A Loader is not a dataset, and has no [i]: it takes the place of PyTorch's DataLoader, so loop over it directly. "
     f"To look at a batch, use loader.peek(). {TRAINER}"
+)
+UNEVEN = (
+    "The ranks' last batches differ in size, so accelerate cannot gather their rows. For gather_for_metrics, give the "
+    'Loader last="pad". If you only reduce sums, or gather single numbers or objects, say last="keep".'
 )
 
 
@@ -76,46 +79,55 @@ class NoBatchSampler:
 
 def refuse_second_sharding() -> None:
     """Raise if accelerate is dealing this rank's batches out again, which loses all but one rank's share of them."""
-    for frame, _ in traceback.walk_stack(None) if "accelerate.data_loader" in sys.modules else ():
-        if type(frame.f_locals.get("self")).__name__ in ("DataLoaderDispatcher", "IterableDatasetShard"):
-            raise Error(
-                "This Loader reads one rank's rows, and accelerate is dividing its batches among the ranks again, so "
-                f"rows would be lost. Loop over the Loader itself, with no DataLoader around it. {TRAINER}"
-            )
+    if "accelerate.data_loader" in sys.modules and _is_called_by("DataLoaderDispatcher.", "IterableDatasetShard."):
+        raise Error(
+            "This Loader reads one rank's rows, and accelerate is dividing its batches among the ranks again, so "
+            f"rows would be lost. Loop over the Loader itself, with no DataLoader around it. {TRAINER}"
+        )
 
 
-@dataclass(eq=False)
+def _is_called_by(*names: str) -> bool:
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_code.co_qualname.startswith(names) for frame, _ in frames)
+
+
 class LoopStatus:
     """What accelerate asks of the running loader, in `gather_for_metrics` and `accumulate`."""
 
-    is_watched: bool
-    remainder: int = 0
-    end_of_dataloader: bool = False
+    remainder = 0  # the rows of the last step, over all ranks, that are no filler; 0 for all
+    is_at_end = False
+    ends_unevenly = False  # whether the ranks' last batches differ in size
+    is_gathered_unevenly = False
 
-    def warn_if_uneven(self, rows: int, world_size: int) -> None:
-        """Gathering unequal batches hangs or aborts, with no word of why. Whether the loop gathers cannot be known."""
-        if self.is_watched and rows % world_size:
-            warnings.warn(
-                f"The {world_size} ranks' last batches differ in size, so accelerate could not gather them. For "
-                'gather_for_metrics, give the Loader last="pad". Sums that you reduce are right as it is.',
-                stacklevel=3,
-            )
+    @property
+    def end_of_dataloader(self) -> bool:
+        """`gather_for_metrics` asks after each gather, and hides what this raises, so the Loader's next step does."""
+        if self.ends_unevenly and _is_called_by("Accelerator.gather_for_metrics"):
+            self.is_gathered_unevenly = True
+        return self.is_at_end
 
-    def end(self, real_rows: int) -> None:
-        """Mark the last step. If it may have filler, `real_rows` counts the others, over all ranks."""
-        self.remainder, self.end_of_dataloader = real_rows, True
+    def expect_uneven_end(self, *, may_gather_at_once: bool) -> None:
+        """Gathering unequal batches hangs or aborts. If the first are such, there is no earlier gather to notice."""
+        self.ends_unevenly = True
+        if (
+            may_gather_at_once
+            and "accelerate.state" in sys.modules
+            and sys.modules["accelerate.state"].is_initialized()
+        ):
+            raise Error(UNEVEN)
 
 
 @contextmanager
-def loop_status(is_sharded: bool) -> Iterator[LoopStatus]:
-    """A loop's status. If the Loader `is_sharded`, accelerate sees it, as it does its own loaders'."""
-    state = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
-    state = state() if is_sharded and state and state._shared_state else None
-    status = LoopStatus(is_watched=state is not None)
-    if state:
-        state._add_dataloader(status)
+def loop_status(is_shown: bool) -> Iterator[LoopStatus]:
+    """A loop's status. If it `is_shown`, accelerate sees it, as it does its own loaders'."""
+    status = LoopStatus()
+    if not (is_shown and "accelerate.state" in sys.modules):
+        yield status
+        return
+    state = sys.modules["accelerate.state"].GradientState()
+    state.dataloader_references += [status]
     try:
         yield status
     finally:
-        if state and state.initialized:
-            state._remove_dataloader(status)
+        if state.initialized:
+            state.dataloader_references = [other for other in state.dataloader_references if other is not status]
