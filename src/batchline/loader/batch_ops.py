@@ -1,7 +1,7 @@
 """A Loader's `batch_ops`: matching them to the dataset's fields, and running them on each finished batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from dataclasses import replace
 from operator import length_hint
 from typing import Any
 
@@ -12,16 +12,15 @@ from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.field import ANNOTATIONS, main_field
 from batchline.core.hashing import RandomStep
-from batchline.core.inferred import user_code
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.dataset.dataset import Dataset
 from batchline.ops.array import OneHot
 from batchline.ops.base import Op
 from batchline.ops.choice import ChoiceOp
-from batchline.ops.functions.apply import Apply
+from batchline.ops.functions.apply import Apply, FunctionCaller
 from batchline.ops.mixing import MixingOp
-from batchline.ops.seeds import inner_seeds
+from batchline.ops.seeds import InnerStep
 from batchline.ops.translation import as_ops
 
 _STEP = RandomStep("batch_ops")
@@ -35,13 +34,16 @@ class BatchOps:
         self.is_random = any(op.is_random or (isinstance(op, Apply) and op.rng) for op in self.ops)
         self.mixed: dict[MixingOp, tuple[list[str], str]] = {}  # the fields that each op mixes, and its label
         self.class_counts: dict[str, int | None] = {}  # of each label that is made soft; None if it is already
+        self.callers: list[tuple[Apply, FunctionCaller]] = []
         for op in _innermost(self.ops):
             if isinstance(op, MixingOp):
                 try:
                     self._match(op, ds, as_lists)
                 except Error as error:
                     raise Error(f"{op!r} does not fit this dataset: {error}") from error
-            elif not isinstance(op, Apply):
+            elif isinstance(op, Apply):
+                self.callers.append((op, FunctionCaller(replace(op, batched=True))))
+            else:
                 raise Error(f"batch_ops takes MixUp, CutMix and functions. Give {op!r} to ds.map(name=...) instead.")
 
     def __call__(self, batch: dict[str, Any], rows: Rows, keys: Keys, real: NDArray[np.bool_]) -> dict[str, Any]:
@@ -50,7 +52,7 @@ class BatchOps:
             batch[name] = (
                 labels.astype(np.float32) if count is None else OneHot(count).apply(labels, self.fields[name], None)
             )
-        return self._run(self.ops, batch, _STEP.seeds(rows[:1], keys[:1]), np.flatnonzero(real))
+        return self._run(self.ops, batch, _STEP, rows[:1], keys[:1], np.flatnonzero(real))
 
     def _match(self, op: MixingOp, ds: Dataset, as_lists: set[str]) -> None:
         fields = ds.fields
@@ -75,17 +77,19 @@ class BatchOps:
                 raise Error(f'{name!r} is {field}, and no image or floats. Add ds.map({name}=bl.Cast("float32")).')
         self.mixed[op] = names, label
 
-    def _run(self, ops: Sequence[Op], batch: dict[str, Any], seed: Keys, slots: Rows) -> dict[str, Any]:
+    def _run(
+        self, ops: Sequence[Op], batch: Any, outer: RandomStep, row: Rows, key: Keys, slots: Rows
+    ) -> dict[str, Any]:
         for number, op in enumerate(ops):
-            own = inner_seeds(seed, number)
+            step = InnerStep(outer, number)
             if isinstance(op, ChoiceOp):
-                batch = self._run(op.branches[op.choose(own)[0]], batch, own, slots)
+                batch = self._run(op.branches[op.choose(step.seeds(row, key))[0]], batch, step, row, key, slots)
             elif isinstance(op, Apply):
-                batch = _called(op, batch, own)
+                batch = _called(next(call for own, call in self.callers if own is op), batch, step, row, key)
             elif isinstance(op, MixingOp) and len(slots) > 1:
                 with stage(f"op {type(op).__name__}"):
-                    self._mix(op, batch, own, slots)
-        return batch
+                    self._mix(op, batch, step.seeds(row, key), slots)
+        return dict(batch)
 
     def _mix(self, op: MixingOp, batch: dict[str, Any], seed: Keys, slots: Rows) -> None:
         (names, label), partners = self.mixed[op], np.roll(slots, 1)
@@ -119,10 +123,9 @@ def _class_count(name: str, column: Column, given: int | None) -> int | None:
     return int(np.asarray(column).max(initial=0)) + 1
 
 
-def _called(op: Apply, batch: dict[str, Any], seed: Keys) -> dict[str, Any]:
-    counts = {name: len(values) for name, values in batch.items()}
-    with nullcontext() if op.threads else user_code, stage(f"python {op.name}"):
-        result = op.fn(batch, np.random.default_rng(seed)) if op.rng else op.fn(batch)
+def _called(call: FunctionCaller, batch: dict[str, Any], step: RandomStep, row: Rows, key: Keys) -> dict[str, Any]:
+    op, counts = call.op, {name: len(values) for name, values in batch.items()}
+    result = call(batch, row, key, [step], is_trial=False)
     if not isinstance(result, Mapping) or {name: length_hint(result[name]) for name in result} != counts:
         raise Error(
             f"In batch_ops, {op.name} must return a dict of {listed(counts)}, each with as many rows as it was given. "

@@ -43,6 +43,16 @@ def test_torch_draws_are_independent(draw):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_distributions_and_functions_on_batches_follow_the_loaders_seed():
+    def draw(_):
+        return torch.distributions.Beta(1.0, 2.0).sample() + torch.distributions.Gamma(1.0, 2.0).sample()
+
+    ds, state = bl.Dataset({"x": np.zeros(4)}).map(x=draw), torch.get_rng_state()
+    noise = [lambda batch: {"x": np.c_[batch["x"], torch.rand(4)]}]
+    first, again, other = (bl.Loader(ds, 4, seed=seed, batch_ops=noise).peek()["x"] for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and (first != other).all() and torch.equal(state, torch.get_rng_state())
+
+
 def test_a_group_gives_a_transform_the_same_draws():
     ds = bl.Dataset({"a": IMAGES, "b": IMAGES.copy()}).map({("a", "b"): bl.Apply(recipe(v2), pil=True)})
     batch = bl.Loader(ds, 48).peek()

@@ -60,6 +60,12 @@ def test_samples_keep_the_fields_that_are_passed_on(batched):
     assert (epoch(ds).tolist(), epoch(ds, name="y").tolist()) == ([[2, 2]] * 3, [0, 1, 1])
 
 
+def test_a_function_on_finished_batches_runs_there_too():
+    in_worker = bl.Apply(lambda batch: {"x": batch["x"] + 100 * os.getpid()}, processes=True)
+    pids, rows = divmod(epoch(NUMBERS, batch_ops=[in_worker], threads=0), 100)
+    assert rows.tolist() == list(range(40)) and os.getpid() not in pids
+
+
 def test_errors_name_their_row_and_bad_records_can_be_skipped():
     class FussyError(Exception):
         def __init__(self, first, second):
@@ -92,6 +98,19 @@ def test_a_worker_that_dies_raises_and_is_replaced(tmp_path):
         epoch(ds, 40, on_error="skip")
     assert deaths.read_text() == "x"
     assert epoch(ds[:30]).tolist() == list(range(30))
+
+
+def test_a_worker_that_loads_a_large_model_keeps_it(monkeypatch):
+    monkeypatch.setattr("batchline.ops.functions.workers.FIRST_WORKERS", 1)
+    model = []
+
+    def predict(x):
+        if not model:
+            model.append(np.ones(320 << 20, np.uint8))
+            time.sleep(1.1)  # loky looks at a worker's memory once a second
+        return os.getpid()
+
+    assert len(set(epoch(NUMBERS.map(x=bl.Apply(predict, processes=True))[:3], 1, threads=0))) == 1
 
 
 def test_a_function_from_a_module_that_cannot_be_imported(tmp_path, monkeypatch):

@@ -11,11 +11,11 @@ from batchline.core.errors import Error
 from batchline.core.hashing import RandomStep
 from batchline.core.rows import Keys, Rows
 
-_FUNCTIONS = (
-    "rand randn randint randperm normal bernoulli binomial multinomial poisson _standard_gamma _sample_dirichlet"
-)
+_FUNCTIONS = "rand randn randint randperm normal bernoulli binomial multinomial poisson"
 _METHODS = "uniform_ normal_ random_ bernoulli_ exponential_ log_normal_ cauchy_ geometric_ bernoulli multinomial"
 _RANDOM = {getattr(torch, name) for name in _FUNCTIONS.split()} | {getattr(torch.Tensor, n) for n in _METHODS.split()}
+# PRIVATE API: torch.distributions draws Gamma, Beta and Dirichlet through these. Without them, `trial` raises.
+_RANDOM |= {getattr(torch, name) for name in ("_standard_gamma", "_sample_dirichlet") if hasattr(torch, name)}
 _RANDOM_LIKE = {torch.rand_like: torch.Tensor.uniform_, torch.randn_like: torch.Tensor.normal_}
 
 

@@ -69,8 +69,8 @@ def _with_same_arguments(step: Any, name: str, on_pillow: bool) -> Op:
         given["value"] = "random"
     elif name == "RandomIoUCrop":
         given["sampler_options"] = step.options
-    elif name == "AutoAugment":
-        _require(getattr(step, "policies", None) or step._policies, step._get_policies(step.policy))
+    elif name == "AutoAugment":  # whose table of policies may have been edited
+        _require(*([v for v in vars(each).values() if isinstance(v, list)] for each in (step, type(step)(**given))))
     _require(given.keys() - inspect.signature(kind).parameters.keys(), set())
     op: Op = kind(**given)
     return op
