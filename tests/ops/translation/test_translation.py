@@ -347,6 +347,13 @@ def test_the_detection_presets(steps):
     assert_alike([measures(row["image"], row) for row in rows(ds)], [measures(*pair) for pair in theirs], 0.01)
 
 
+def test_entries_that_a_step_does_not_know_go_with_their_labels():
+    ds = copies(20, boxes=BOXES[::-1], labels=np.array([5, 5]), crowd=np.array([True, False])).annotate(boxes="boxes")
+    kept = rows(ds.map(PairPreset(KeepLeft(), v2.RandomVerticalFlip())))
+    assert {tuple(row["crowd"]) for row in kept} == {(False,), (True, False)}
+    assert all(np.array_equal(row["crowd"], row["boxes"][:, 0] == 20) for row in kept)
+
+
 def test_annotations_follow_a_v2_step_with_no_op_and_any_other_raises():
     levels = np.repeat(MASK[..., None] * 60, 3, axis=2)
     warp = v2.RandomApply([v2.ElasticTransform(150.0, 3.0, MODES.NEAREST)], 0.9)

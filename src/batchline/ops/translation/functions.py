@@ -1,5 +1,6 @@
 """The steps that no built-in op does, run as functions on what they expect: Pillow images, tensors or tv_tensors."""
 
+import functools
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -200,10 +201,32 @@ class _AnnotatedCalls(_StepCalls):
             if self.kinds[name] == "boxes":
                 values = tv_tensors.BoundingBoxes(values, format="XYXY", canvas_size=size)
             target[name] = tv_tensors.Mask(values) if self.kinds[name] == "mask" else values
+        entries = {name: values for name, values in target.items() if type(values) is torch.Tensor}
+        if "labels" in entries:
+            target["labels"] = entries.pop("labels").as_subclass(_traced_labels())
+            target["labels"].places = torch.arange(len(target["labels"]))
         given: Any = target[self.names[0]] if self.is_lone_mask else target
         if self.is_lone_mask and self.is_for_pillow and not any(map(is_v2, self.steps)):
             given = Image.fromarray(mask if (mask := given.numpy()).dtype == np.uint8 else mask.astype(np.int32))
         for step in self.steps:
             image, given = step(image, given) if is_v2(step) or takes_target(step) else (step(image), given)
         target = {self.names[0]: given} if self.is_lone_mask else given
+        if (places := getattr(target.get("labels"), "places", None)) is not None:
+            target |= {name: values[places] for name, values in entries.items() if target.get(name, values) is values}
         return {self.image: _as_array(image)} | {name: np.asarray(target[name]) for name in self.names}
+
+
+@functools.cache
+def _traced_labels() -> Any:
+    """Detection scripts drop only the labels with a box. These show which are left, so that other entries follow."""
+    import torch
+
+    class TracedLabels(torch.Tensor):
+        places: Any = None
+
+        def __getitem__(self, index: Any) -> Any:
+            kept: Any = super().__getitem__(index)
+            kept.places = None if self.places is None or self.ndim != 1 else self.places[index]
+            return kept
+
+    return TracedLabels
