@@ -27,9 +27,17 @@ COUNTS_ADDRESS = counts.ctypes.data
 
 @routine(forceinline=True)
 def counted(number, condition):
+    """Python runs the code that reads EXIF too, and there nothing is counted."""
+    return condition
+
+
+def _counted_in_kernel(number, condition):
     at = COUNTS_ADDRESS + 16 * number + (8 if condition else 0)
     store_64(at, load_64(at) + 1)
     return condition
+
+
+counted.for_kernels = lambda: _counted_in_kernel
 
 
 class _Counter(ast.NodeTransformer):

@@ -138,7 +138,7 @@ class ImageBatch:
             else:
                 return list(map(decode, slots))
             # They stay in their one block, since fresh pages for each would add a quarter to the time.
-            sizes, channels = self.sizes[part], self.column.field.shape[2:]
+            sizes, channels = self.sizes[part], (self.column.channels,)[: len(self.column.field.shape) - 2]
             if not left and not np.count_nonzero(sizes != sizes[0]):
                 return AlikeRows(pixels.reshape(len(sizes), *sizes[0], *channels))
             others = {slots[place]: decode(slots[place]) for place in left}

@@ -47,7 +47,7 @@ def place_job(
     If it pauses, each picture comes to lie in that memory, with its pixel (0, 0) at these `addresses` and `strides`.
     """
     job, taken = jobs[0], 0
-    _place_buffers(job, _aligned(np.int64(memory.ctypes.data)))
+    _place_buffers(job, _aligned(np.int64(memory.ctypes.data)))  # type: ignore[arg-type]
     # Large files come first, so that the lanes end at about the same time.
     for is_large in range(1, -1, -1):
         for number in range(len(pictures)):
