@@ -1,4 +1,4 @@
-"""Coverage of the JPEG kernel's own logic, which runs as machine code where atheris cannot see it.
+"""Coverage of a kernel's own logic, which runs as machine code where atheris cannot see it.
 
 Before the kernel is compiled, every condition in its source is rewritten to count its outcomes. After each input,
 a Python function with a branch for each count passes them on to atheris.
@@ -16,7 +16,8 @@ from batchline.core.jit import Kernel, routine
 from batchline.core.vectors import load_64, store_64
 
 _JPEG_STAGES = ("header", "window", "job", "stream", "tables", "huffman", "idct", "colour", "points", "decoder")
-STAGES = ("pixels", *(f"jpeg.{stage}" for stage in _JPEG_STAGES))  # the first reads EXIF
+JPEG = ("image.pixels", *(f"image.jpeg.{stage}" for stage in _JPEG_STAGES))  # the first reads EXIF
+FLAC = ("audio.flac",)
 LEVELS = (1, 4, 32)  # of a count, that the fuzzer tells apart
 
 counts = np.zeros(4096, np.int64)
@@ -58,10 +59,10 @@ class _Counter(ast.NodeTransformer):
         return ast.Call(ast.Name("counted", ast.Load()), [ast.Constant(len(conditions) - 1), condition], [])
 
 
-def count_branches() -> None:
+def count_branches(stages: tuple[str, ...]) -> None:
     """Rewrite the stages. The kernels then hold this process's addresses, so they need a cache of their own."""
-    for stage in STAGES:
-        module = sys.modules[f"batchline.codecs.image.{stage}"]
+    for stage in stages:
+        module = sys.modules[f"batchline.codecs.{stage}"]
         module.counted = counted
         for definition in ast.parse(inspect.getsource(module)).body:
             marks = ast.unparse(definition.decorator_list) if isinstance(definition, ast.FunctionDef) else ""

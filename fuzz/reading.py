@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 import batchline as bl
-from batchline.codecs.audio import EncodedAudio
-from batchline.codecs.audio.files import LOUDEST
+from batchline.codecs.audio import EncodedAudio, flac
+from batchline.codecs.audio.files import LOUDEST, decode
+from batchline.codecs.encoded import DamagedError
 from batchline.codecs.image import MODES
 from batchline.codecs.image.pixels import UndecodableError
 from batchline.core import jit
@@ -110,6 +111,29 @@ def clip(_: Seed, data: bytes) -> Any:
     samples = column[0]
     assert not samples.size or np.abs(samples).max() <= LOUDEST
     return samples
+
+
+def flac_kernel(_: Seed, data: bytes) -> Any:
+    """Between no-access pages, the kernel gives libsndfile's samples, from any place, or leaves the file to it."""
+    jit.forced, rng = True, np.random.default_rng(zlib.crc32(data))
+    if not (stream := flac.flac_stream(data)) or not flac.is_worth_decoding(stream, 1):
+        return None
+    guards = guarded_jpeg.Guards(at_end=bool(rng.integers(2)), junk=rng.integers(256))
+    first, last = np.sort(rng.integers(min(stream.frames, 1 << 17) + 1, size=2)).tolist()
+    part = guards.empty(4 * (last - first) * stream.channels).view(np.float32)
+    work = guards.empty(8 * (stream.channels + 1) * (stream.block + flac.MOST_ORDER)).view(np.int64)
+    window, marks = guards.copy(data[stream.start :]), guards.empty(40).view(np.int64)
+    flac.decode_frames(window, stream.channels, stream.bits, stream.block, first, flac._crc_tables(), work, marks, part)
+    if not (found := flac.decode_flac(data)):
+        return None
+    assert marks[0] == last and np.array_equal(part, found[0][first:last].ravel()), "a part differs from the whole"
+    jit.forced = False
+    try:  # without the other blocks of metadata, which the kernel passes over
+        expected = decode(b"fLaC\x80" + data[5:42] + data[stream.start :])
+    except DamagedError as error:
+        raise AssertionError("the kernel decodes a file that is refused without it") from error
+    assert found[1] == expected[1] and np.array_equal(found[0], expected[0]), "libsndfile gives other samples"
+    return found[0]
 
 
 def image(_: Seed, data: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Making checksums right again, so that a changed file gets past them to the parser behind."""
 
+import functools
 import re
 import struct
 import zlib
@@ -33,6 +34,33 @@ def tfrecord(data: bytes) -> bytes:
             out += part + masked_crc(part)
         at += 16 + size
     return out
+
+
+def _crc(data: bytearray, polynomial: int, size: int) -> bytes:
+    crc, table = 0, _crc_table(polynomial, 8 * size)
+    for byte in data:
+        crc = crc << 8 & 256**size - 1 ^ table[crc >> 8 * size - 8 ^ byte]
+    return crc.to_bytes(size)
+
+
+@functools.cache
+def _crc_table(polynomial: int, bits: int) -> list[int]:
+    table = [byte << bits - 8 for byte in range(256)]
+    for _ in range(8):
+        table = [crc << 1 ^ (crc >> bits - 1) * (1 << bits | polynomial) for crc in table]
+    return table
+
+
+def flac(data: bytes) -> bytes:
+    """Each frame is taken to last until the next sync code."""
+    head, *frames = map(bytearray, re.split(rb"(?=\xff[\xf8\xf9])", data))
+    for frame in frames:
+        if len(frame) >= 10:
+            number_bytes = max(8 - (frame[4] ^ 0xFF).bit_length(), 1)
+            end = 4 + number_bytes + {6: 1, 7: 2}.get(frame[2] >> 4, 0) + {12: 1, 13: 2, 14: 2}.get(frame[2] & 15, 0)
+            frame[end : end + 1] = _crc(frame[:end], 0x07, 1)
+            frame[-2:] = _crc(frame[:-2], 0x8005, 2)
+    return b"".join([head, *frames])
 
 
 def png(data: bytes) -> bytes:

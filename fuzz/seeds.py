@@ -274,6 +274,24 @@ def mp3() -> Iterator[Seed]:
     yield from (_clip("FLAC", "PCM_16", 2), _clip("OGG", "OPUS"))
 
 
+def flac() -> Iterator[Seed]:
+    import soundfile
+
+    time, noise = np.arange(1300)[:, None], np.random.default_rng(0).uniform(-1, 1, (1300, 3))
+    tones = (np.sin(time / 3) + np.sin(time * 1.1)) / 3
+    for samples, subtype, rate, level in (
+        (tones / 9, "PCM_S8", 8000, 0),  # two frames
+        (tones[:99] + noise[:99, :2] / 999, "PCM_16", 12345, 1),
+        (np.c_[(tones * 8).round() / 8, noise[:, 0], 0 * time + 0.5][:40], "PCM_24", 11000, 0.6),
+        (np.c_[tones, tones + noise[:, :1] / 99][:192], "PCM_24", 88210, 0.2),
+        (np.c_[tones + noise[:, :1] / 9, tones][:60], "PCM_S8", 16000, 1),
+        (np.c_[tones + noise[:, :1] / 9, tones - noise[:, :1] / 9][:60], "PCM_16", 16000, 1),
+        ((noise * (abs(noise) > 0.98))[:256, :1], "PCM_16", 44100, 1),
+    ):
+        soundfile.write(stream := io.BytesIO(), samples, rate, subtype, format="FLAC", compression_level=level)
+        yield Seed({"clip.flac": stream.getvalue()})
+
+
 def png() -> Iterator[Seed]:
     for channels in (1, 2, 3, 4):
         yield Seed({"a.png": saved(picture(4, 6, channels), "png", orientation=6 * (channels == 2), compress_level=0)})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from batchline.core import jit
-from fuzz import reading, repairs, seeds
+from fuzz import branches, reading, repairs, seeds
 from fuzz.seeds import Seed
 
 LAYOUTS = (b"label:u1,image:u1[3,2,4]:CHW", b"_:u1[6], x:>f4[2], name:S5", b"a:float16,b:<i8[1,1]:WH")
@@ -15,7 +15,7 @@ class Target(NamedTuple):
     read: Callable[[Seed, bytes], object] = reading.dataset
     repair: Callable[[bytes], bytes] = bytes
     has_scanners: bool = False
-    counts_branches: bool = False  # of the JPEG kernel, in its machine code
+    counts_branches: tuple[str, ...] = ()  # in the machine code of these modules of batchline.codecs
 
     def run(self, seed: Seed, data: bytes) -> object:
         """Scanners give coverage when they are interpreted, and must give the same as kernels."""
@@ -52,7 +52,8 @@ TARGETS = {
     "sidecar": Target(seeds.sidecar),
     "wav": Target(seeds.wav, reading.clip),
     "mp3": Target(seeds.mp3, reading.clip),
+    "flac-kernel": Target(seeds.flac, reading.flac_kernel, repairs.flac, counts_branches=branches.FLAC),
     "png": Target(seeds.png, reading.png, repairs.png),
     "jpeg": Target(seeds.jpeg, reading.image),
-    "jpeg-kernel": Target(seeds.jpeg_for_kernel, reading.jpeg_kernel, counts_branches=True),
+    "jpeg-kernel": Target(seeds.jpeg_for_kernel, reading.jpeg_kernel, counts_branches=branches.JPEG),
 }

@@ -46,7 +46,7 @@ def main(name: str, folder: str, *arguments: str) -> None:
     seeds, runs = list(target.seeds()), itertools.count()
     if target.counts_branches:
         os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp()
-        branches.count_branches()
+        branches.count_branches(target.counts_branches)
     # An input can turn into another container, and then needs that one's kernels.
     containers = [other for other in TARGETS.values() if other.has_scanners]
     for warming in containers if target.has_scanners else [target]:

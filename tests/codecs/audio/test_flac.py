@@ -10,6 +10,7 @@ from batchline.codecs.audio.files import decode
 from batchline.codecs.audio.flac import decode_flac, flac_stream
 from batchline.codecs.encoded import DamagedError
 from batchline.core import jit
+from fuzz import repairs
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +102,13 @@ def test_spans_of_files_with_odd_headers(tmp_path, blocks, frames, first):
     audio = bl.open(tmp_path)["audio"]
     span = audio_spans(audio, [first / 16000], [(first + 100) / 16000])
     np.testing.assert_array_equal(span[0], audio[0][first : first + 100])
+
+
+def test_flaws_under_a_right_checksum_are_left_to_libsndfile():
+    data = by_libsndfile(varied(99, 1, 0))
+    start = flac_stream(data).start
+    assert decode_flac(data[:start] + b"\xff" + data[start:]) is None
+    assert decode_flac(repairs.flac(data[:-3] + bytes([data[-3] | 1]) + data[-2:])) is None  # in the padding
 
 
 def outcome(data):

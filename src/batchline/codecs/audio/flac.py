@@ -34,10 +34,11 @@ class FlacStream(NamedTuple):
     start: int
 
     def decode(self, data: Buffer, first: int, out: NDArray[np.float32]) -> list[int]:
-        """Fill `out` from sample `first` on, as far as the frames in `data`, which may begin anywhere, allow.
+        """Fill `out` from sample `first` on, as far as the frames in `data` allow.
 
-        Gives the first sample that is still missing. Then the byte and first sample of the last frame that was seen
-        to begin at or before it, and the same for the first one after it. Those are -1 where there is none.
+        `data` may begin anywhere, unless `first` is 0. Gives the first sample that is still missing. Then the byte
+        and first sample of the last frame that was seen to begin at or before it, and the same for the first one after
+        it. Those are -1 where there is none.
         """
         marks, work = np.full(5, FAILED), np.empty((self.channels + 1) * (self.block + MOST_ORDER), np.int64)
         data_bytes = np.frombuffer(data, np.uint8)
@@ -75,7 +76,7 @@ def decode_flac(data: Buffer) -> tuple[NDArray[np.float32], int] | None:
     # No more room is made than the file's size can account for.
     if not (stream and 0 < stream.frames * stream.channels <= min(64 * len(data), MOST_SAMPLES)):
         return None
-    if data[stream.start] != 0xFF or not is_worth_decoding(stream, stream.frames):
+    if not is_worth_decoding(stream, stream.frames):
         return None
     samples = stream.empty(stream.frames)
     missing, end, end_sample, _, _ = stream.decode(memoryview(data)[stream.start :], 0, samples)
@@ -120,7 +121,7 @@ def decode_frames(
             _frame_header(data, at, channels, bits, block, crcs) if data[at] == 0xFF else (FAILED, 0, 0, 0)
         )
         if body == FAILED or sample + size <= wanted:
-            if wanted > first:  # frames must follow each other
+            if wanted > first or not first:  # frames must follow each other, and the metadata
                 break
             if body != FAILED:
                 marks[1], marks[2] = at, sample
@@ -137,6 +138,8 @@ def decode_frames(
                 position = _subframe(data, position, bits + is_side, work[:MOST_ORDER], samples)
         end = (position + 7) // 8 + 2
         if position == FAILED or end > len(data) or _crc16(data[at:end], crcs):
+            break
+        if _unsigned(data, position, -position & 7):  # the bits that fill the last byte must be 0
             break
         if layout >= LEFT_SIDE:
             _unmix(work[room + MOST_ORDER :][:size], work[2 * room + MOST_ORDER :], layout)
