@@ -186,5 +186,5 @@ def row_addresses(batch: Any) -> RowAddresses:
 
 def row_starts(batch: NDArray[Any]) -> Rows:
     """The address of each row of a contiguous batch that is not empty."""
-    start = batch.ctypes.data
-    return np.arange(start, start + batch.nbytes, batch.nbytes // len(batch))
+    start, step = batch.ctypes.data, batch.nbytes // len(batch) or 1  # masks of no objects take no bytes
+    return np.arange(start, start + step * len(batch), step)
