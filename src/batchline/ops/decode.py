@@ -4,12 +4,30 @@ from dataclasses import dataclass
 
 from batchline.codecs.image import MODES, EncodedImages
 from batchline.codecs.image.masks import EncodedMasks
-from batchline.core.column import Column
+from batchline.core.column import Column, DerivedColumn, sampled_digest
 from batchline.core.errors import Error, unknown_name
 from batchline.core.hashing import RandomStep
+from batchline.core.rows import Rows, fixed_keys
 from batchline.core.views import SwappedSources
 from batchline.ops.base import Op
 from batchline.storage.blobs import Blobs
+
+
+class _GivenBlobs(DerivedColumn, Blobs):
+    """Files that come from a list, a container or a function of the user's."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__([column], column.field)
+
+    def fetch(self, rows: Rows, most: int | None = None) -> list[bytes]:
+        return list(self.inputs[0].read(rows, fixed_keys(len(rows))))
+
+    def where(self, row: int) -> str:
+        return f"the file given as bytes in row {row}"
+
+    @property
+    def identity(self) -> str:
+        return sampled_digest(self.inputs[0])
 
 
 @dataclass(frozen=True)
@@ -44,4 +62,8 @@ class Decode(Op):
             return self.attach(source.inputs[0])
         if isinstance(source, Blobs):
             return EncodedImages(source, self.mode, self.exif)
+        if source.field.kind == "bytes" and not source.traits.is_random:
+            return EncodedImages(_GivenBlobs(source), self.mode, self.exif)
+        if source.field.kind == "bytes":
+            raise Error("the bytes must be the same in every epoch. Declare that with bl.Apply(function, pure=True).")
         raise Error("it must be the first op on a field of encoded files. For stored pixels, use bl.Grayscale.")
