@@ -1,5 +1,6 @@
 """`ds.annotate`, what `map` refuses beside annotations, and links that last through other operations."""
 
+import io
 import pickle
 
 import numpy as np
@@ -258,3 +259,66 @@ def test_a_mask_in_memory_is_exported_exactly(to, tmp_path):
     ds = bl.Dataset({"image": IMAGES, "mask": IMAGES[..., 0].copy()})
     again = bl.open(bl.export(ds, tmp_path / "out", to))
     assert again.fields["mask"].kind == "mask" and np.array_equal(again["mask"], IMAGES[..., 0])
+
+
+@pytest.mark.parametrize(("level", "speck", "fill"), [(255, 255, 0), (255, 253, 0), (255, 7, 255), (1, 1, 255)])
+def test_a_black_and_white_mask_is_padded_with_black(level, speck, fill):
+    masks = np.zeros((40, 20, 30), np.uint8)
+    masks[37, 5:15, 5:15], masks[37, 4, 4] = level, speck
+    ds = bl.Dataset({"image": np.zeros((40, 20, 30, 3), np.uint8), "mask": masks})
+    padded = ds.map(image=bl.CenterCrop(32)).map(image=bl.CenterCrop(34))
+    assert padded[0]["mask"][:2, 0].tolist() == [fill, fill]
+    assert ds.annotate(mask="mask", mask_fill=255).map(image=bl.CenterCrop(32))[0]["mask"][0, 0] == 255
+
+
+def test_annotations_that_come_after_the_ops_raise():
+    plain, flip = stored().rename(bbox="b", seg="s").select("image", "b", "s"), bl.RandomFlip()
+    flipped = plain.select("image").map(image=flip)
+    for too_late in (
+        lambda: plain.map(image=CROP).annotate(boxes="b", box_format="xywh"),
+        lambda: plain.map(image=bl.RandomRotation(9)).annotate(mask="s"),
+        lambda: flipped.assign(mask=IMAGES[..., 0]),
+        lambda: bl.join(flipped, annotated().select("bbox")),
+    ):
+        with pytest.raises(bl.Error, match="has not followed"):
+            too_late()
+    assert plain.map(image=bl.RandomErasing()).annotate(mask="s").fields["s"].kind == "mask"
+    assert plain.map({("image", "s"): flip}).annotate(mask="s").fields["s"].kind == "mask"
+    assert annotated().map(image=CROP).annotate(points="joints", point_names=NAMES)[0]["bbox"].shape == (1, 4)
+
+
+def test_boxes_are_not_converted_twice():
+    with pytest.raises(bl.Error, match="Leave out box_format"):
+        annotated().annotate(boxes="bbox", box_format="xywh")
+
+
+@pytest.mark.parametrize("name", ["seg", "label", "gt_masks"])
+def test_a_random_op_beside_what_seems_a_mask_raises(name):
+    ds = bl.Dataset({"image": IMAGES, name: np.zeros((ROWS, 2, 20, 30) if name == "gt_masks" else (ROWS, 20, 30), int)})
+    with pytest.raises(bl.Error, match=f"annotate.mask='{name}'"):
+        ds.map(image=bl.RandomFlip())
+    assert ds.map(image=CROP).fields[name] == ds.fields[name]
+    assert len(ds.assign(**{name: np.zeros((ROWS, 4, 5))}).map(image=bl.RandomFlip())) == ROWS
+
+
+def test_batches_without_objects_follow_each_other():
+    ds = bl.Dataset(
+        {
+            "image": [IMAGES[0]] * 4 + [IMAGES[0, :9]],
+            "masks": [np.ones((0, 20, 30), np.uint8)] * 4 + [np.ones((1, 9, 30), np.uint8)],
+        }
+    )
+    loader = bl.Loader(ds.annotate(mask="masks").map(image=bl.RandomFlip()), 2, ragged="list", threads=0)
+    assert [len(masks) for batch in loader for masks in batch["masks"]] == [0, 0, 0, 0, 1]
+
+
+def test_files_in_memory_decode_and_are_annotated():
+    files = [io.BytesIO() for _ in IMAGES]
+    for image, file in zip(IMAGES, files, strict=True):
+        Image.fromarray(image).save(file, "PNG")
+    given = bl.Dataset({"image": [file.getvalue() for file in files], "box": [[0.5, 0, 1, 0.5]] * ROWS})
+    ds = given.map(image=bl.Decode()).annotate(boxes="box", relative=True).map(image=CROP)
+    batch = bl.Loader(pickle.loads(pickle.dumps(ds)), ROWS).peek()
+    assert np.array_equal(batch["image"], IMAGES[:, :, 10:20]) and batch["box"][3].tolist() == [[5, 0, 10, 10]]
+    with pytest.raises(bl.Error, match="pure=True"):
+        given.map(image=[lambda data: data, bl.Decode()])

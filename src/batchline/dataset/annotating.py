@@ -49,6 +49,8 @@ class Annotating(NamedTuple):
         result, image = links.pinned(columns), self._image(columns)
         result[image] = measurable(result[image]) if self.relative else result[image]
         for kind, name in self.marks.items():
+            if kind != "mask" and links.has_moved(columns[image]) and not links.has_moved(columns[name]):
+                raise links.left_behind(name, image)  # a mask's size tells whether it fits
             try:
                 result[name] = links.linked(self._converted(kind, result[name], result[image]), image=image)
             except Error as error:
@@ -143,7 +145,9 @@ def _boxes(column: Column, box_format: Any, images: Column | None) -> Column:
     name = str(getattr(box_format, "value", box_format)).lower()
     if name not in BOX_FORMATS:
         raise unknown_name("box_format", name, BOX_FORMATS)
-    if column.field.kind == "boxes" and name == "xyxy" and images is None:
+    if column.field.kind == "boxes" and name != "xyxy":
+        raise Error("they are left, top, right and bottom already, whatever their file holds. Leave out box_format.")
+    if column.field.kind == "boxes" and images is None:
         return column
     shape = column.field.shape
     if len(shape) > 2 or shape[-1:] not in ((4,), (None,)):

@@ -12,7 +12,7 @@ from batchline.ops.base import Op, attach_ops
 from batchline.ops.decode import Decode
 from batchline.ops.image.fields import dimensions
 from batchline.ops.image.following import ChosenWindows, KeptEntries, MovedBoxes, MovedPoints, Moves
-from batchline.ops.image.mask_ops import fitted, moved_masks
+from batchline.ops.image.mask_ops import fitted, moved_masks, with_fill
 from batchline.ops.image.sizes import measurable
 from batchline.ops.video.framewise import is_image_op, is_video
 
@@ -27,7 +27,7 @@ def attach_with_annotations(columns: NamedColumns, names: Sequence[str], ops: Se
         if not (op.moves_pixels and column.field.kind == "mask"):
             return None
         _refuse_opaque(op, [name])
-        return moved_masks(column, op, step, dimensions(op.attach(column, step).field)[:2])
+        return moved_masks(with_fill(column), op, step, dimensions(op.attach(column, step).field)[:2])
 
     results = attach_ops({name: columns[name] for name in names}, ops, attach)
     for annotations in images.values():
@@ -73,7 +73,7 @@ class _Annotations:
         self.moves.append(Moves(images, op, draw))
         if result is not images:
             for name in self._named("mask"):
-                masks = self.marks[name] if self.masks_fit else fitted(self.marks[name], images)
+                masks = self.marks[name] if self.masks_fit else fitted(with_fill(self.marks[name]), images)
                 self.marks[name] = moved_masks(masks, op, draw, dimensions(result.field)[:2])
             self.masks_fit = True
         return result

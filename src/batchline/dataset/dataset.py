@@ -56,6 +56,7 @@ class Dataset:
         if not isinstance(columns, Mapping) or not columns or not all(isinstance(name, str) for name in columns):
             raise Error(f'A Dataset takes named columns, as in bl.Dataset({{"x": array}}), not {columns!r:.80}.')
         self.columns = draws.with_separate_draws(links.with_stored_mask(as_columns(columns)))
+        links.refuse_left_behind(self.columns)
         self.traits = Traits().after(list(self.columns.values()))
         counts = {name: len(column) for name, column in self.columns.items()}
         self._count = next(iter(counts.values()))

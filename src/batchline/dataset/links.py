@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from batchline.codecs.encoded import stored_bytes
-from batchline.core.column import Column
+from batchline.core.column import Column, walk
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import ANNOTATIONS, NO_IMAGE, Field, Link
 from batchline.core.rows import Rows, fixed_keys
@@ -74,6 +74,32 @@ def _is_like_mask(field: Field, image: Field) -> bool:
     if field.dtype.kind not in "biuf" or len(sides) != 2:
         return False
     return None in sides + image.shape or sides in (image.shape[:2], image.shape[-2:])
+
+
+def has_moved(column: Column, *, at_random: bool = False) -> bool:
+    """Whether a geometric op, or a random one, lies behind the column."""
+    if at_random and not column.traits.is_random:
+        return False
+    holders = [getattr(part, "renderer", part) for part in walk(column)]  # a pass holds several ops, a column one
+    ops = [op for holder in holders for op in getattr(holder, "ops", [getattr(holder, "op", None)])]
+    return any(getattr(op, "moves_pixels", False) and (op.is_random or not at_random) for op in ops)
+
+
+def refuse_left_behind(columns: NamedColumns) -> None:
+    """Raise for an annotation that comes beside its image only after that was moved at random."""
+    for name, of in images_of(columns).items():
+        image = columns.get(of or "")
+        if image is not None and not columns[name].traits.is_random and has_moved(image, at_random=True):
+            raise left_behind(name, of)
+
+
+def left_behind(name: str, image: str | None) -> Error:
+    """The error for an annotation that was not there to follow."""
+    return Error(
+        f"The pixels of {image!r} have been moved already, and {name!r} has not followed. Bring the two together "
+        f"first, and give the ops last, as in ds.annotate(...).map({image}=ops) or bl.join(a, b).map({image}=ops). "
+        "A field that marks nothing in the image needs another name."
+    )
 
 
 def pinned(columns: NamedColumns) -> dict[str, Column]:

@@ -88,11 +88,15 @@ def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
 def _refuse_strays(columns: NamedColumns, turns: Sequence[OpTurn]) -> None:
     """Raise where an image moves beside a field that may mark places in it, and would stay behind."""
     images = links.images_of(columns)
+    moved = {name for names, ops in turns if _moving(ops) for name in names}
     for names, ops in turns:
         if not (moving := _moving(ops)) or names[0] in images:
             continue
         for name, column in columns.items():
             kind = column.field.kind if name in images else _kind_by_name(name, len(column.field.shape))
+            # Fixed ops may be given to a mask in a later call, and still fit.
+            if not kind and name not in moved and any(op.is_random for op in moving):
+                kind = "mask" if _seems_mask(name, column, columns[names[0]]) else None
             if kind and name not in names and images.get(name) not in columns:
                 hint = 'box_format="xyxy", per_box=("labels",), ' if kind == "boxes" and name not in images else ""
                 others = ", ".join(repr(other) for other in columns if other != name)
@@ -103,9 +107,23 @@ def _refuse_strays(columns: NamedColumns, turns: Sequence[OpTurn]) -> None:
                 )
 
 
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def _seems_mask(name: str, column: Column, image: Column) -> bool:
+    """Whether it is named like labels, and has them for each pixel of an image that no op has moved it with."""
+    field = column.field
+    is_named = {"mask", "masks", "seg", "segmentation", "annotation", "label", "labels"}.intersection(_words(name))
+    plane = field.shape[:2] if field.kind == "image" and not field.channels_first else field.shape[-2:]
+    sides = image.field.shape[-2:] if image.field.channels_first else image.field.shape[:2]
+    fits = len(plane) == 2 and (plane == sides or plane == (None, None) or field.kind == "image")
+    return bool(is_named) and image.field.kind == "image" and fits and not links.has_moved(column)
+
+
 def _kind_by_name(name: str, rank: int) -> str | None:
     """What a field's name suggests. One value a row, such as a count of points, must be named more plainly."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = _words(name)
     if {"num", "count", "n", "has", "length"}.intersection(words):
         return None
     if {"bbox", "bboxes", "bndbox", "boxes", *["box"] * rank}.intersection(words) or re.fullmatch(

@@ -1,12 +1,13 @@
 """Masks that follow the geometric ops of their image. They go through the same draws, and are never blended."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core import collate
-from batchline.core.column import Column
+from batchline.core.column import Column, walk
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field
 from batchline.core.hashing import RandomStep
@@ -25,6 +26,7 @@ from batchline.ops.image.sizes import image_sizes, sizes_of
 from batchline.ops.image.warping import WarpingOp
 
 VOID = 255  # the usual label of pixels that a loss ignores
+MOST_ROWS, ENOUGH_WHITE_ROWS = 128, 8  # that are read to tell a black and white mask
 
 
 class FittedMasks(Follower):
@@ -78,6 +80,32 @@ def moved_masks(masks: Column, op: Op, draw: RandomStep | Column, size: ImageSiz
 
 class _PaintedMasks(Retyped):
     """Masks that ops have treated as pictures. Further ops fuse with those."""
+
+
+def with_fill(masks: Column) -> Column:
+    """Masks that are black and white get a black border, since 255 is their foreground."""
+    field = masks.field
+    if field.link.fill is not None or _default_fill(field) != VOID:
+        return masks
+    if any(isinstance(part, _PaintedMasks) for part in walk(masks)) or not _is_black_and_white(masks):
+        return masks
+    return Retyped(masks, field.replace(link=field.link._replace(fill=0.0)))
+
+
+def _is_black_and_white(masks: Column) -> bool:
+    """JPEG and soft edges leave levels between the two, and then some are nearly white, as no class's number is."""
+    white_rows, has_black = 0, False
+    for row in range(0, len(masks), len(masks) // MOST_ROWS + 1):
+        with suppress(RecordError):
+            mask = masks[row]
+            others = mask[(mask != 0) & (mask != VOID)]
+            white = np.count_nonzero(mask == VOID)
+            if others.size and not (250 <= others.max() < VOID and np.count_nonzero(abs(others - 128.0) < 96) < white):
+                return False
+            white_rows, has_black = white_rows + bool(white), has_black or not mask.all()
+        if white_rows >= ENOUGH_WHITE_ROWS:
+            break
+    return has_black and white_rows > 0
 
 
 def _default_fill(field: Field) -> float:
