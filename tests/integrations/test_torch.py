@@ -135,6 +135,16 @@ def test_dtype_and_memory_format_equal_pytorchs_own(dtype, channels):
         assert batch["image"].is_contiguous(memory_format=layout) and batch["target"].dtype == torch.float32
 
 
+@pytest.mark.parametrize("ops", [[bl.Normalize()], [bl.Normalize(), bl.ChannelsFirst()]])
+def test_stacked_views_take_the_dtype_and_memory_format(ops):
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 9, 11, 3), np.uint8)
+    ds = bl.Dataset({"image": pixels, "flow": np.ones((4, 5, 9, 11, 3), np.float32)}).views("image", a=(2, ops), b=ops)
+    batch = bl.Loader(ds, 4, to="torch", dtype=torch.bfloat16, memory_format=torch.channels_last).peek()
+    assert (batch["a"].dtype, batch["flow"].dtype) == (torch.bfloat16, torch.float32)
+    assert torch.equal(batch["a"][:, 1], batch["b"])
+    assert batch["a"].flatten(0, 1).is_contiguous(memory_format=torch.channels_last)
+
+
 def test_a_dtype_goes_to_the_named_fields_or_raises():
     ds = bl.Dataset({"image": IMAGES[:2], "x": [[0.5], [1.0, 2.0]]})
     batch = bl.Loader(ds, 2, to="torch", dtype={"x": "bfloat16"}, ragged="list", device="meta").peek()

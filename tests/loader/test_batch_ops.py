@@ -141,3 +141,14 @@ def test_the_stored_rows_are_left_alone():
 def test_mistakes(make, message):
     with pytest.raises(bl.Error, match=message):
         make(flat_images(4))
+
+
+@pytest.mark.parametrize("channel_axis", [2, 4])
+def test_cutmix_finds_the_channels_of_stacked_views(channel_axis):
+    views = np.moveaxis(np.ones((2, 2, 3, 16, 16), np.float32), 2, channel_axis)
+    views[0] = 0
+    loader = bl.Loader(bl.Dataset({"views": views, "label": [0, 1]}), 2, seed=0, batch_ops=[bl.CutMix()])
+    for _ in range(5):
+        [batch] = loader
+        shares = np.moveaxis(batch["views"], channel_axis, 2).mean((3, 4))
+        assert np.allclose(shares, batch["label"][:, 1, None, None])

@@ -30,7 +30,8 @@ class TensorFormat:
         self.dtypes = _dtypes_by_field(fields, dtype)
         self.channels_first: dict[str, bool] = {}  # for each field that goes channels-last, how it is now
         if memory_format is not None and _known("memory_format", memory_format, MEMORY_FORMATS) == "channels_last":
-            self.channels_first = {name: field.channels_first for name, field in fields.items() if _is_picture(field)}
+            pictures = {name: field for name, field in fields.items() if _is_picture(field) and len(field.shape) > 2}
+            self.channels_first = {name: field.channels_first for name, field in pictures.items()}
             if not self.channels_first:
                 raise Error("channels_last is for images with a channel axis, and no field is one.")
 
@@ -61,7 +62,7 @@ def _dtypes_by_field(fields: Mapping[str, Field], dtype: Any) -> dict[str, str]:
     if dtype is None:
         return {}
     if not isinstance(dtype, Mapping):  # boxes, labels and other targets would lose too much
-        names = [name for name, field in fields.items() if field.kind in ("image", "video") and field.dtype.kind == "f"]
+        names = [name for name, field in fields.items() if _is_picture(field) and field.dtype.kind == "f"]
         if not names:
             raise Error(
                 "dtype= converts images of floats, and no field is one. Add bl.Normalize() to the ops, or name the "
@@ -83,7 +84,10 @@ def _known(what: str, value: Any, names: tuple[str, ...]) -> str:
 
 
 def _is_picture(field: Field) -> bool:
-    return field.kind in ("image", "video") and len(field.shape) > 2
+    """An image or a video, or a stack of views of one, which keeps the marks of what it holds."""
+    is_stack = field.kind == "array" and len(field.shape) > 3
+    has_pixels = field.channels_first or (field.shape[-1:] in ((1,), (3,)) and field.value_range is not None)
+    return field.kind in ("image", "video") or (is_stack and has_pixels)
 
 
 @routine

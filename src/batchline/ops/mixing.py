@@ -118,7 +118,7 @@ def _span(middle: int, reach: int, side: int) -> slice:
 
 def _is_channels_last(field: Field) -> bool:
     """Also of a clip, or of several views. Raises if the field holds no images."""
-    if len(field.shape) > 3:
+    if len(field.shape) > 3 and field.kind == "video":
         return not field.channels_first
-    order = AxisOrder.of(field)
+    order = AxisOrder.of(field.replace(shape=field.shape[-3:]))
     return order.has_channels and not order.channels_first

@@ -1,5 +1,6 @@
 """torchvision's and timm's transforms in place of ops, against themselves."""
 
+import functools
 import pickle
 import random
 
@@ -199,6 +200,8 @@ def test_mixing_goes_in_batch_ops():
     ds = copies(8, label=np.array(1)).map(image=v2.ToTensor())
     mixing = v2.RandomChoice([v2.CutMix(num_classes=3), v2.MixUp(alpha=0.2, num_classes=3)])
     np.testing.assert_allclose(bl.Loader(ds, 8, batch_ops=mixing).peek()["label"], [[0, 1, 0]] * 8)
+    with pytest.raises(bl.Error, match=r"bl.MixUp\(mixup_alpha\).*label_smoothing"):
+        bl.Loader(ds, 8, batch_ops=pytest.importorskip("timm.data").Mixup(num_classes=3))
 
 
 @pytest.mark.parametrize(
@@ -256,10 +259,10 @@ class ManyViews:
 def test_dinos_views(monkeypatch):
     transform = ManyViews()
     assert_same_draws(transform.big, functions=1)
-    with pytest.raises(bl.Error, match=r"view0=\(1, transform.big\), view1=\(3, transform.small\)"):
+    with pytest.raises(bl.Error, match=r"view0=transform.big, view1=\(3, transform.small\)"):
         copies(2).map(image=transform)
-    ds = copies(2).views("image", view0=(1, transform.big), view1=(3, transform.small))
-    assert [values.shape for values in ds[0].values()] == [(1, 3, 24, 24), (3, 3, 12, 12)]
+    ds = copies(2).views("image", view0=transform.big, view1=(3, transform.small))
+    assert [values.shape for values in ds[0].values()] == [(3, 24, 24), (3, 3, 12, 12)]
     assert "GaussianBlur (Python function), Solarization, " in repr(ds)
     monkeypatch.setattr(Solarization, "threshold", 99)
     assert_same_values(v1.Compose([Solarization(1)]), functions=1)
@@ -360,6 +363,7 @@ def test_annotations_follow_a_v2_step_with_no_op_and_any_other_raises():
     moved = rows(copies(6, levels, mask=MASK).map(image=[bl.RandomCrop(36), warp, bl.RandomFlip()]))
     assert all(np.array_equal(row["image"][..., 0], row["mask"] * 60) for row in moved)
     assert any((row["mask"] == 0).sum() > (MASK == 0).sum() for row in moved)
-    with pytest.raises(bl.Error, match="cannot follow"):
-        copies(2, mask=MASK).map(image=v1.ElasticTransform())
+    for step in v1.ElasticTransform(), v1.functional.hflip, functools.partial(v2.functional.rotate, angle=9):
+        with pytest.raises(bl.Error, match="cannot follow"):
+            copies(2, mask=MASK).map(image=v1.Compose([step]))
     assert np.array_equal(objects(2).map(image=v2.JPEG(50))[0]["boxes"], BOXES)

@@ -31,6 +31,11 @@ REFUSED = {
     "ConvertBoundingBoxFormat": "Boxes are always left, top, right, bottom. Convert them last, in a function.",
     "SanitizeKeyPoints": "Leave it out: a point that leaves the picture becomes invisible.",
     "ClampKeyPoints": "Leave it out: a point that leaves the picture becomes invisible.",
+    **dict.fromkeys(
+        ("timm.Mixup", "timm.FastCollateMixup"),
+        "Write bl.Loader(..., batch_ops=[bl.RandomChoice([bl.MixUp(mixup_alpha), bl.CutMix(cutmix_alpha)])]), "
+        "and give label_smoothing to the loss.",
+    ),
     "SetClampingMode": "Leave it out: boxes are always clipped to the picture.",
 }
 
@@ -221,7 +226,8 @@ def _inner_steps(step: Any) -> Sequence[Any] | None:
 def _refuse_views(step: Any, results: list[TracedImage]) -> NoReturn:
     chains = [", ".join(f"transform.{call.attribute}" for call in result.calls) for result in results]
     counted = {f"[{chain}]" if ", " in chain else chain: chains.count(chain) for chain in chains}
-    views = [f"view{number}=({count}, {chain})" for number, (chain, count) in enumerate(counted.items())]
+    stacks = [f"({count}, {chain})" if count > 1 else chain for chain, count in counted.items()]
+    views = [f"view{number}={stack}" for number, stack in enumerate(stacks)]
     raise Error(f'{step_name(step)} makes {len(results)} views. Write ds.views("image", {", ".join(views)}).')
 
 

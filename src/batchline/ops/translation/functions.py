@@ -29,6 +29,7 @@ GEOMETRY = f"{RANDOM_GEOMETRY}|Resize|Crop|Pad|ScaleJitter|ShortestSize|TrimBord
 
 def step_name(step: Any) -> str:
     """What messages and `repr` call a step."""
+    step = step.func if isinstance(step, functools.partial) else step
     return getattr(step, "__name__", type(step).__name__)
 
 
@@ -123,7 +124,7 @@ class TorchFunction(Op):
 
 
 def _is_geometric(step: Any) -> bool:
-    return bool(re.search(f"{GEOMETRY}|AugMix|Flip|Rotat", step_name(step)))
+    return bool(re.search(f"{GEOMETRY}|AugMix|Flip|Rotat|Affine|Perspective", step_name(step), re.IGNORECASE))
 
 
 def _may_move(step: Any) -> bool:
