@@ -61,6 +61,9 @@ def test_other_fields_take_values_or_a_test():
         (lambda: bl.Dataset({"label": [0, 1]}).filter(label=[1, 5]), "No row has the label 5"),
         (lambda: bl.Dataset({"label": [0, 1]}).filter(label="cat"), "numbers"),
         (lambda: pets().filter(x="3"), "no row can have"),
+        (lambda: pets().filter(x=None), "no row can have"),
+        (lambda: pets().filter(name=b"c"), "no row can have"),
+        (lambda: pets().filter(label=np.arange(9) < 4), r"ds\[mask\]"),
         (lambda: pets().filter(lambda row: None), "True or False"),
         (lambda: bl.Dataset({"t": [[1], [2, 3]]}).filter(t=1), "lambda"),
         (lambda: bl.pair(pets(), pets().select("x", "label").rename(x="y")).filter(y=1), "before bl.pair"),
@@ -72,6 +75,11 @@ def test_other_fields_take_values_or_a_test():
 def test_a_mistake_shows_the_way_on(attempt, message):
     with pytest.raises(bl.Error, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("collect", [iter, set, lambda values: dict(enumerate(values)).values()])
+def test_values_may_come_in_any_collection(collect):
+    assert pets().filter(x=collect([2, 5]))["x"][:].tolist() == [2, 5]
 
 
 def test_assign_adds_and_replaces():

@@ -76,3 +76,9 @@ def test_a_state_of_another_share_is_refused():
     first, second = (bl.Loader(bl.pair(side("a"), side("b"), negatives=share), 2, seed=0) for share in (0.5, 0.2))
     with pytest.raises(bl.Error, match="other data"):
         second.load_state_dict(first.state_dict())
+
+
+def test_rows_without_a_label_are_not_called_the_same():
+    ds = bl.Dataset({"a": np.arange(4), "label": [0, 0, -1, -1]})
+    with pytest.raises(bl.Error, match="Some rows have no label"):
+        bl.pair(ds, ds.rename(a="b"), negatives=0.5)

@@ -13,7 +13,7 @@ from batchline.core.column import SCAN_ROWS, Column, DerivedColumn
 from batchline.core.errors import Error, RecordError, listed, unknown_name
 from batchline.core.field import Field
 from batchline.core.hashing import RandomStep
-from batchline.core.labels import LabelColumn
+from batchline.core.labels import NO_LABEL, LabelColumn
 from batchline.core.rows import Keys, Rows, chunks, stable_order
 from batchline.core.views import Concat, Take
 from batchline.dataset import links
@@ -190,6 +190,11 @@ def _check_negatives(share: Any, match: "_KeyMatch") -> None:
     if "same" in match.a or "same" in match.b:
         raise Error(
             'negatives= adds the field "same", and a dataset has one already. Rename it: ds.rename(same="...").'
+        )
+    if match.on and match.a[match.on].field.kind == "class" and NO_LABEL in match.names:
+        raise Error(
+            f"Some rows have no {match.what}, so it is not known which partners have the same. "
+            f"Leave them out: ds[np.asarray(ds[{match.what!r}]) >= 0]."
         )
     if share and len(match.keys) and np.ptp(match.keys) == 0:
         raise Error(f"All rows have one {match.what}, so no partner can have another. Leave out negatives=.")

@@ -1,6 +1,7 @@
 """Passes over a dataset's rows, for `Dataset.filter` and `Dataset.lengths`."""
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from batchline.core.column import Column, walk
 from batchline.core.errors import Error, listed, unknown_name
+from batchline.core.field import Field
 from batchline.core.grouping import value_codes
 from batchline.core.labels import NO_LABEL, LabelColumn
 from batchline.core.progress import progress
@@ -93,11 +95,13 @@ def _with_values(ds: "Dataset", name: str, wanted: Any) -> "Dataset":
         raise Error(
             f"{name!r} is {column.field}, not one value a row. Give it a test: ds.filter({name}=lambda values: ...)."
         )
-    values = sorted(wanted) if isinstance(wanted, Set) else np.array(wanted, object).ravel().tolist()
+    if isinstance(wanted, Set | ValuesView | Iterator):  # each of which NumPy would take for one value
+        wanted = sorted(wanted) if isinstance(wanted, Set) else list(wanted)
+    values = np.array(wanted, object).ravel().tolist()
     passes, is_class = np.empty(len(ds), bool), column.field.kind == "class"
     if is_class:
         values = list(dict.fromkeys(_label(value, name, column.field.classes) for value in values))
-    elif any(isinstance(value, str | bytes) == column.field.is_numeric for value in values):
+    elif not all(isinstance(value, _value_type(column.field)) for value in values):
         raise Error(f"{name!r} is {column.field}, so no row can have the values {listed(values)}.")
     # A Python float is compared as the field would store it.
     sought = np.array(values, column.field.dtype if column.field.dtype.kind in "fO" else None)
@@ -118,12 +122,18 @@ def _with_values(ds: "Dataset", name: str, wanted: Any) -> "Dataset":
     return kept.assign(**{name: LabelColumn(kept[name], names, table=table)})
 
 
+def _value_type(field: Field) -> Any:
+    return Real | np.bool_ if field.is_numeric else str if field.kind == "text" else bytes
+
+
 def _label(value: Any, name: str, classes: list[str] | None) -> int:
     """The label that a class's name or number stands for."""
     if isinstance(value, str) and classes is not None:
         if value not in classes:
             raise unknown_name("class", value, classes)
         return classes.index(value)
+    if isinstance(value, bool | np.bool_):
+        raise Error(f"filter takes the classes of {name!r} to keep, not True or False. For a mask, write ds[mask].")
     if not isinstance(value, int | np.integer) or value < 0:
         raise Error(f"{value!r} is no class of {name!r}. Give {'names, or ' * bool(classes)}numbers from 0.")
     if classes is not None and str(value) in classes and classes.index(str(value)) != value:
