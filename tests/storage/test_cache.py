@@ -58,6 +58,7 @@ def test_a_killed_build_leaves_nothing_behind(cache_folder):
 
 def test_arrays_are_built_once():
     made = {"a": np.arange(6).reshape(2, 3), "names": np.array(["x", "é"]), "none": np.empty(0, np.uint8)}
+    made |= {"one": np.array(7), "turned": made["a"].T, "stepped": np.arange(6.0)[::2], "flags": made["a"] > 2}
     cache.arrays("test", "key", lambda: made, source="here")
     np.testing.assert_equal(cache.arrays("test", "key", pytest.fail, source="here"), made)
 

@@ -13,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from batchline.core.cache_folder import (
     DOWNLOADS,
     GONE,
@@ -28,7 +26,7 @@ from batchline.core.cache_folder import (
 )
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
-from batchline.core.locks import ForkSafeLock
+from batchline.storage.array_files import read_arrays, write_arrays
 from batchline.storage.files import Arrays as Arrays
 from batchline.storage.files import version
 
@@ -36,8 +34,6 @@ ATTEMPTS = 3  # the cache may be deleted during a build
 KEPT_VERSIONS = 8  # of one kind, for a source that is not a single local file
 UNDATED = "any"  # the version of a source that has no timestamps to go by, such as a URL or a folder
 SEALED_TIME = 1_000_000_000  # long past, so that even a write within the same clock tick changes it
-
-_loading = ForkSafeLock()  # np.load parses with `ast`, which in Python 3.11 can fail on two threads at once
 
 
 class CacheError(Error):
@@ -102,14 +98,13 @@ def arrays(kind: str, key: str, build: Callable[[], Arrays], *, source: str, slo
     def write(path: Path) -> None:
         built.append(build())
         with path.open("wb") as out:
-            for array in (np.array(list(built[-1]), str), *built[-1].values()):
-                np.save(out, array, allow_pickle=False)
+            write_arrays(out, built[-1])
 
-    with suppress(CacheError, OSError, ValueError, EOFError):
-        path = entry(kind, key, write, source=source, slot=slot)
+    with suppress(CacheError, OSError, ValueError):
+        path = entry(kind, f"arrays {key}", write, source=source, slot=slot)
         if not built:
-            with path.open("rb") as stored, _loading:
-                return {name: np.load(stored) for name in np.load(stored).tolist()}
+            with path.open("rb") as stored:
+                return read_arrays(stored)
     return built[-1] if built else build()
 
 
