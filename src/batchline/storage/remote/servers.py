@@ -21,7 +21,7 @@ SILENCE_SECONDS = 60
 RATE_LIMIT_SECONDS = 900  # the most that one request waits, in all, where a server asks it to
 CHUNK_BYTES = 1 << 20
 REQUEST_THREADS = 32
-REQUESTS_AT_ONCE = 64  # of one batch, where they need no threads
+REQUESTS_AT_ONCE = 64  # of one batch's ranges
 EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "gcs": ("gcsfs", "gs"), "hf": ("huggingface_hub", "hf")}
 # What stores call the thing that changes with a file's content, best first.
 VERSION_KEYS = ("ETag", "etag", "generation", "xet_hash", "mtime", "created")
@@ -129,7 +129,7 @@ class Server:
 
     def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
         """`read` for each, many at once."""
-        return in_parallel(self.read, ranges, threads=REQUEST_THREADS)
+        return in_parallel(self.read, ranges, threads=REQUESTS_AT_ONCE)
 
     def read_whole(self, address: Address) -> bytes:
         """All of a small file."""
@@ -154,10 +154,13 @@ class Server:
 
     def files_below(self, folder: Address) -> Iterator[tuple[str, RemoteStatus | None]]:
         """Their paths from that folder, and their status where a listing tells it."""
-        found = self.attempt(folder, lambda fs: (fs._strip_protocol(folder.url), fs.find(folder.url, detail=True)))
-        for name, info in found[1].items():
+        from fsspec.core import strip_protocol
+
+        found = self.attempt(folder, lambda fs: fs.find(folder.url, detail=True))
+        top = strip_protocol(folder.url).rstrip("/")
+        for name, info in found.items():
             if not name.endswith("/"):  # how stores mark an empty folder
-                yield name[len(found[0].rstrip("/")) + 1 :], RemoteStatus.of(info)
+                yield name[len(top) + 1 :], RemoteStatus.of(info)
 
     def names_in(self, folder: Address) -> list[str]:
         """The names of a folder's own files and folders."""
@@ -221,44 +224,6 @@ class Server:
             cause = cause.replace(secret, "...") if secret else cause
         message = f"{address.name} could not be fetched ({cause:.300}). Check the URL and the network."
         return request_error(message, code)
-
-
-class AsyncServer(Server):
-    """A server whose client runs on fsspec's event loop, so that a batch's requests need no threads."""
-
-    async def request_range(self, fs: Any, asked: ByteRange) -> RangeAnswer | None:
-        """Ask once."""
-        raise NotImplementedError
-
-    def read(self, asked: ByteRange) -> RangeAnswer | None:
-        from fsspec.asyn import sync
-
-        answer: RangeAnswer | None = self.attempt(
-            asked.address, lambda fs: sync(fs.loop, self.request_range, fs, asked)
-        )
-        return answer
-
-    def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
-        import asyncio
-
-        from fsspec.asyn import sync
-
-        answers: dict[ByteRange, RangeAnswer | None] = {}
-        waiting = iter(ranges)
-
-        async def work(fs: Any) -> None:
-            with suppress(Exception):  # the range is asked for again below, where failures are judged
-                for asked in waiting:
-                    answers[asked] = await self.request_range(fs, asked)
-
-        async def work_together(fs: Any) -> None:
-            await asyncio.gather(*(work(fs) for _ in range(min(len(ranges), REQUESTS_AT_ONCE))))
-
-        if len(ranges) > 1:
-            self.attempt(ranges[0].address, lambda fs: sync(fs.loop, work_together, fs))
-        missing = [asked for asked in ranges if asked not in answers]
-        answers.update(zip(missing, super().read_many(missing), strict=True))
-        return [answers[asked] for asked in ranges]
 
 
 def request_error(message: str, code: int | None) -> RequestError:

@@ -16,12 +16,13 @@ from batchline.core.threads import in_parallel
 from batchline.storage.remote.servers import (
     CHUNK_BYTES,
     REQUEST_THREADS,
+    REQUESTS_AT_ONCE,
     SILENCE_SECONDS,
-    AsyncServer,
     ByteRange,
     RangeAnswer,
     RemoteStatus,
     RequestError,
+    Server,
     check_size,
 )
 from batchline.storage.remote.urls import WEB, Address
@@ -38,7 +39,7 @@ class _IndexPage(NamedTuple):
     is_dated: bool  # as stored pages are, and most lists that a server makes up are not
 
 
-class WebServer(AsyncServer):
+class WebServer(Server):
     """An HTTP server. fsspec's own requests would log signed URLs and call every failure a missing file."""
 
     has_exact_versions = False  # replicas may each have an ETag and date of their own for one content
@@ -63,20 +64,29 @@ class WebServer(AsyncServer):
 
         return self.attempt(address, request, pauses)
 
-    async def request_range(self, fs: Any, asked: ByteRange) -> RangeAnswer | None:
-        async def take(response: Any) -> RangeAnswer | None:
-            status = _status(response)
-            if response.status == 206:
-                if _is_packed(response):  # a range of the packed bytes
-                    return None
-                data = await response.read()
-                return RangeAnswer.checked(asked, data, response.headers.get("Content-Range"), status.version)
-            if asked.offset:
-                return None
-            data = await response.content.readexactly(min(asked.size, status.size or asked.size))
-            return RangeAnswer(data, status.size, status.version, is_partial=False)
+    def read(self, asked: ByteRange) -> RangeAnswer | None:
+        return self.attempt(asked.address, lambda fs: _wait(fs, _ask_for_range(fs, asked)))
 
-        return await _exchange(fs, "GET", asked.address, take, Range=asked.header)
+    def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
+        """On fsspec's event loop, which is cheaper than a thread for each request."""
+        import asyncio
+
+        answers: dict[ByteRange, RangeAnswer | None] = {}
+        waiting = iter(ranges)
+
+        async def work(fs: Any) -> None:
+            with suppress(Exception):  # the range is asked for again below, where failures are judged
+                for asked in waiting:
+                    answers[asked] = await _ask_for_range(fs, asked)
+
+        async def work_together(fs: Any) -> None:
+            await asyncio.gather(*(work(fs) for _ in range(min(len(ranges), REQUESTS_AT_ONCE))))
+
+        if len(ranges) > 1:
+            self.attempt(ranges[0].address, lambda fs: _wait(fs, work_together(fs)))
+        missing = [asked for asked in ranges if asked not in answers]
+        answers.update(zip(missing, super().read_many(missing), strict=True))
+        return [answers[asked] for asked in ranges]
 
     def read_whole(self, address: Address) -> bytes:
         return self.attempt(address, lambda fs: bytes(_send(fs, "GET", address, lambda response: response.read())))
@@ -170,11 +180,31 @@ def _name_below(folder_url: str, link: str) -> str:
     return "" if any(mark in link[:-1] for mark in "/?#") or link.endswith(("?", "#")) else link
 
 
-def _send(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]]) -> T:
+def _wait(fs: Any, work: Awaitable[T]) -> T:
     from fsspec.asyn import sync
 
-    result: T = sync(fs.loop, _exchange, fs, method, address, take)
+    result: T = sync(fs.loop, lambda: work)
     return result
+
+
+def _send(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]]) -> T:
+    return _wait(fs, _exchange(fs, method, address, take))
+
+
+async def _ask_for_range(fs: Any, asked: ByteRange) -> RangeAnswer | None:
+    async def take(response: Any) -> RangeAnswer | None:
+        status = _status(response)
+        if response.status == 206:
+            if _is_packed(response):  # a range of the packed bytes
+                return None
+            data = await response.read()
+            return RangeAnswer.checked(asked, data, response.headers.get("Content-Range"), status.version)
+        if asked.offset:
+            return None
+        data = await response.content.readexactly(min(asked.size, status.size or asked.size))
+        return RangeAnswer(data, status.size, status.version, is_partial=False)
+
+    return await _exchange(fs, "GET", asked.address, take, Range=asked.header)
 
 
 async def _exchange(fs: Any, method: str, address: Address, take: Callable[[Any], Awaitable[T]], **headers: str) -> T:
