@@ -6,7 +6,6 @@ release that changes those raises `offsets.VERSION`, and passes over the older f
 
 import io
 import posixpath
-import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,16 +19,19 @@ from batchline.dataset.dataset import Dataset
 from batchline.formats import description, registry
 from batchline.formats.base import Source
 from batchline.formats.containers import offsets
-from batchline.storage.checksums import RowChecksums, checksum
+from batchline.storage.array_files import read_arrays, write_arrays
+from batchline.storage.checksums import FRAMING_BYTES, RowChecksums, checksum
 from batchline.storage.files import Arrays, DiskFile, File
 from batchline.storage.paths import Paths, pack
 from batchline.storage.records import RecordField, RecordTexts
 from batchline.storage.remote.files import HEAD_BYTES, RemoteFile
 from batchline.storage.trees import DiskTree
 
-FORMATS = ("tfrecord", "recordio", "webdataset", "parquet", "npz")
+# How many bytes before a value may tell its size or its label, which the index holds too.
+FORMATS = {"tfrecord": 0, "recordio": FRAMING_BYTES, "webdataset": FRAMING_BYTES, "parquet": 4, "npz": 0}
 SMALLEST_RANGE = 512  # of an array's rows, to have a checksum of its own
-MAGIC = b"batchline index\n"  # before an .npz, which would otherwise be taken for data
+MAGIC = b"batchline index\n"
+MOST_GROWTH = 256  # by unpacking. Checksums do not compress, so a true index stays far below.
 
 
 class _WrittenFile(DiskFile):
@@ -70,17 +72,19 @@ def write(folder: Path, to: str, written: description.Description) -> None:
     for file, pairs in zip(files, ranges, strict=True):
         pairs = pairs[pairs[:, 1] > 0]
         starts, sizes = pairs[pairs[:, 0].argsort()].T
+        ends = starts + sizes
+        starts = np.maximum(starts - FORMATS[to], np.append(0, ends)[:-1])
         with file.opened() as handle:
-            rows = RowChecksums.of_file(handle.descriptor, starts, starts + sizes)
+            rows = RowChecksums.of_file(handle.descriptor, starts, ends)
         checks = {
             "steps": offsets.narrow(np.diff(starts, prepend=0)),
-            "sizes": offsets.narrow(sizes),
+            "sizes": offsets.narrow(ends - starts),
             "of": rows.values,
         }
         recorded = {name: stored(own) for name, own in file.recorded.items()}
         shards[file.path] = {"outline": _outline(file), "checksums": stored(checks), "recorded": recorded}
-    content = io.BytesIO()
-    np.savez(content, notes=offsets.pack({"version": offsets.VERSION, "shards": shards}), **arrays)
+    arrays["notes"] = offsets.pack({"version": offsets.VERSION, "shards": shards})
+    write_arrays(content := io.BytesIO(), arrays)
     (folder / description.INDEX).write_bytes(MAGIC + zlib.compress(content.getbuffer(), 1))
 
 
@@ -91,18 +95,52 @@ def attach(source: Source) -> None:
         return
     if not (description.covers(source) and (index := source.beside(files[0], description.INDEX))):
         return
-    with suppress(ValueError, LookupError, TypeError, EOFError, zlib.error, zipfile.BadZipFile):  # then it is scanned
-        arrays = dict(np.load(io.BytesIO(zlib.decompress(index.read().removeprefix(MAGIC)))))
-        notes = offsets.unpack(arrays["notes"])
-        shards = [notes["shards"][posixpath.basename(file.path)] for file in files]
-        if notes["version"] != offsets.VERSION or [shard["outline"] for shard in shards] != list(map(_outline, files)):
-            return
-        for file, shard in zip(files, shards, strict=True):
-            steps, sizes, values = (arrays[shard["checksums"][name]] for name in ("steps", "sizes", "of"))
-            starts = steps.cumsum(dtype=np.int64)
-            file.row_checksums = RowChecksums(starts, starts + sizes, values)
-            recorded = shard["recorded"].items()
-            file.recorded = {name: {part: arrays[key] for part, key in keys.items()} for name, keys in recorded}
+    packed = index.read().removeprefix(MAGIC)
+    with suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, zlib.error):
+        for file, record in zip(files, _records_of(files, packed), strict=True):  # or else they are scanned
+            file.row_checksums, file.recorded = record
+
+
+def _records_of(files: list[RemoteFile], packed: bytes) -> list[tuple[RowChecksums, dict[str, Arrays]]]:
+    """What an index, which may be from anyone, holds for each file. Raises unless it fits them all."""
+    unpacker = zlib.decompressobj()
+    arrays = read_arrays(io.BytesIO(unpacker.decompress(packed, MOST_GROWTH * len(packed))))
+    notes = offsets.unpack(arrays["notes"])
+    if not unpacker.eof or notes["version"] != offsets.VERSION:
+        raise ValueError("it is cut short, or of another version")
+    records = []
+    for file in files:
+        shard = notes["shards"][posixpath.basename(file.path)]
+        steps, sizes, values = (arrays[shard["checksums"][name]] for name in ("steps", "sizes", "of"))
+        recorded = {name: {part: arrays[key] for part, key in keys.items()} for name, keys in shard["recorded"].items()}
+        is_sound = _are_integers([steps, sizes, values], len(values)) and all(map(_is_sound, recorded.values()))
+        if not is_sound or shard["outline"] != _outline(file):
+            raise ValueError("it is damaged, or of other shards")
+        starts = steps.cumsum(dtype=np.int64)
+        records.append((RowChecksums(starts, starts + sizes, values), recorded))
+    return records
+
+
+def _is_sound(index: Arrays) -> bool:
+    """Whether an index's arrays fit each other. The ranges that it points to are checked as they are read."""
+    if "notes" in index:
+        offsets.unpack(index["notes"])  # raises unless they are JSON
+    if "counts" not in index:  # so it is no container's
+        return "index" not in index or (index["index"].dtype, index["index"].shape[1:]) == (np.int64, (2,))
+    counts, by_row = index["counts"], [index[name] for name in index if name.startswith(("offsets", "sizes", "skips"))]
+    rows = sum(counts.tolist())
+    for name, bounded in (("key_ends", "keys"), ("label_bounds", "labels")):
+        if (ends := index.get(name)) is not None:
+            steps = np.diff(ends.astype(np.int64), prepend=0, append=len(index[bounded]))
+            if not _are_integers([ends], rows + 1) or steps.min() < 0:
+                return False
+    has_labels_of_all = "label_bounds" in index or len(index.get("labels", ())) % max(rows, 1) == 0
+    has_counts = _are_integers([counts], len(counts)) and counts.min() >= 0
+    return bool(by_row and has_labels_of_all and has_counts and _are_integers(by_row, rows))
+
+
+def _are_integers(arrays: list[Rows], count: int) -> bool:
+    return all(array.dtype.kind in "iu" and array.shape == (count,) for array in arrays)
 
 
 def _outline(file: File) -> list[int]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from batchline.core.rows import Rows
 
 STEP_BYTES = 1 << 20
+FRAMING_BYTES = 1 << 12  # the most before a value that its checksum covers
 
 
 def checksum(chunks: Iterable[bytes]) -> int:
@@ -28,7 +29,10 @@ def chunks_of(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
 
 
 class RowChecksums(NamedTuple):
-    """The checksums of the runs of a file that hold its rows' values. The runs are in order, and do not overlap."""
+    """The checksums of the runs of a file that hold its rows' values. The runs are in order, and do not overlap.
+
+    A run begins with what lies before its value, such as a header that gives its size or a label.
+    """
 
     starts: Rows
     ends: Rows
@@ -45,6 +49,13 @@ class RowChecksums(NamedTuple):
                 b"".join(chunks_of(descriptor, first, int(own_ends[-1]) - first)), first, own_starts, own_ends
             )
         return cls(starts, ends, np.array(values, np.uint32))
+
+    def start_of_read(self, offset: int, size: int) -> int:
+        """Where to begin a read, so that the first value in it can be checked."""
+        run = self.ends.searchsorted(offset, "right")
+        if run < len(self.ends) and self.ends[run] <= offset + size and 0 < offset - self.starts[run] <= FRAMING_BYTES:
+            return int(self.starts[run])
+        return offset
 
     def agree(self, offset: int, data: bytes) -> bool:
         """Whether all the runs that lie wholly in `data`, which is from `offset` on, have their checksums."""

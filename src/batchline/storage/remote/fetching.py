@@ -61,14 +61,22 @@ def read_ranges(ranges: Sequence[FileRange]) -> list[Buffer | None]:
     for each in (each for each, data in found.items() if data is None):
         by_server.setdefault(each.file.server, []).append(each)
     for server, own in by_server.items():
-        answers = server.read_many([ByteRange(file.address, offset, size) for file, offset, size in own])
-        for each, data in _accepted(own, answers):
-            found[each] = data
-            fetched.add(each.file, each.offset, data)
+        asked = list(map(_checkable, own))
+        answers = server.read_many([ByteRange(file.address, offset, size) for file, offset, size in asked])
+        for each, (file, offset, _), data in zip(own, asked, _accepted(asked, answers), strict=True):
+            if data is not None:
+                found[each] = memoryview(data)[each.offset - offset :]
+                fetched.add(file, offset, data)
     return [found[each] for each in ranges]
 
 
-def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Iterator[tuple[FileRange, bytes]]:
+def _checkable(wanted: FileRange) -> FileRange:
+    file, offset, size = wanted
+    start = offset if file.row_checksums is None else file.row_checksums.start_of_read(offset, size)
+    return FileRange(file, start, offset + size - start)
+
+
+def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Iterator[bytes | None]:
     pairs = list(zip(ranges, answers, strict=True))
     doubts = {each.file: answer.version for each, answer in pairs if answer and not each.file.is_source_of(answer)}
     verdicts = in_parallel(lambda file: file.confirm_version(doubts[file]), list(doubts), threads=REQUEST_THREADS)
@@ -76,7 +84,7 @@ def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Ite
     for each, answer in pairs:
         if answer is not None and each.file not in unsure:
             each.file.accept(each.offset, answer.data)
-            yield each, answer.data
+            yield answer.data
             continue
         each.file.server.gives_ranges = False
         if each.file.exceeds_bound:  # a shuffle that has counted on ranges would now fetch each file over and over
@@ -85,6 +93,7 @@ def _accepted(ranges: list[FileRange], answers: list[RangeAnswer | None]) -> Ite
                 "own, and the data is larger than the cache's bound. Read it a few files at a time, with "
                 f"bl.Loader(..., order=bl.Blocks(2)), or raise {LIMIT_VARIABLE}."
             )
+        yield None
 
 
 def read_on(file: "RemoteFile", offset: int, size: int) -> Buffer | None:
