@@ -376,7 +376,7 @@ class Loader:
             self._seed = self._seeds.take()
         start = self._next_position()
         epoch = self._schedule.epoch(self.seed, start, shard)  # which must raise before it counts as taken
-        self._transfers.check(epoch)
+        self._transfers.check(lambda: self._schedule.one_pass(self.seed, start, shard))
         self._position, self._is_abandoned = Position(start.epoch, start.rows, start.step, is_taken=True), True
         self._first_unused_epoch = max(start.epoch + 1, 0 if start.is_chosen else self._first_unused_epoch)
         return epoch, self._position

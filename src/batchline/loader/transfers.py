@@ -1,7 +1,7 @@
 """Refusing, before its first batch, an epoch that would fetch remote files over and over."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -28,8 +28,8 @@ class TransferCheck:
     def __reduce__(self) -> tuple[Any, ...]:
         return TransferCheck, (self.ds,)
 
-    def check(self, epoch: Epoch) -> None:
-        """Replay the start of an epoch against the cache's bound. Raises if files would come back too often."""
+    def check(self, one_pass: Callable[[], Epoch]) -> None:
+        """Replay the start of one pass against the cache's bound. Raises if files would come back too often."""
         if not (homes := self._remote_homes):
             return
         from batchline.storage.remote import size_limit
@@ -39,8 +39,10 @@ class TransferCheck:
         count_together(files, with_others=True)
         if any(file.exceeds_bound for file in files):
             room, bound = _room_needed(homes.values()), size_limit.limit()
-            if sum(room.values()) > bound and _refetches(self._files_by_batch(epoch), room, bound):
-                raise _refusal(room, bound)
+            if sum(room.values()) > bound:
+                bound = size_limit.limit_for_blocks()
+                if _refetches(self._files_by_batch(one_pass()), room, bound):
+                    raise _refusal(room, bound)
 
     @property
     def waits_for_server(self) -> bool:
@@ -102,6 +104,7 @@ def _refusal(room: Counter[File], bound: int) -> Error:
     from batchline.storage.remote.size_limit import LIMIT_VARIABLE
 
     ((file, largest),), total = room.most_common(1), sum(room.values())
+    block = min(max(bound // (2 * largest), 1), USUAL_BLOCK)  # where two blocks meet, both are in use
     cause = (
         "its rows are compressed or encoded together"
         if file.allows_ranges()
@@ -109,7 +112,6 @@ def _refusal(room: Counter[File], bound: int) -> Error:
     )
     return Error(
         f"This order would fetch the same files over and over. {file.name} and the others must lie whole in the cache, "
-        f"since {cause}. They take {total / 1e6:,.1f} MB, and its bound is {bound / 1e6:,.1f} MB. Shuffle a few files "
-        f"at a time, with bl.Loader(..., order=bl.Blocks({min(max(bound // largest, 1), USUAL_BLOCK)})), or raise "
-        f"{LIMIT_VARIABLE}."
+        f"since {cause}. They take {total / 1e6:,.1f} MB, and it has room for {bound / 1e6:,.1f} MB. Shuffle a few "
+        f"files at a time, with bl.Loader(..., order=bl.Blocks({block})), or raise {LIMIT_VARIABLE}."
     )

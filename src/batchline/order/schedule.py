@@ -71,6 +71,15 @@ class Schedule:
         lap = self._lap(seed, position.epoch, first, count, step_size)
         return SlicedEpoch(lap, self._runs(position.rows, shard), self.order.count, shard)
 
+    def one_pass(self, seed: int, position: Position, shard: Shard) -> Epoch:
+        """`epoch`, or with `steps`, which may be any share of the rows, about one of the order's own epochs."""
+        if not self.steps:
+            return self.epoch(seed, position, shard)
+        batches = self.order.count // self.batch_size
+        if self.budget:
+            batches = len(self._cuts(self._lap(seed, 0, 0, self.order.count, self.batch_size * shard.world_size))) - 1
+        return self._steps_from(seed, 0, max(1, batches // shard.world_size), shard)
+
     def start_of(self, epoch: int, now: Position, seed: int, shard: Shard) -> Position:
         """Where an epoch begins. That stays in step with `now`, which may come from another batch size."""
         if not self.steps:

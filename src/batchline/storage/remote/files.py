@@ -32,7 +32,6 @@ HEAD_BYTES = 1 << 14  # enough to recognise most files by
 SMALL_FILE_BYTES = 1 << 20  # fetched whole at once, if its data fits
 RANGED_SHARE = 16  # a larger one is fetched whole once ranges have cost one part in so many
 REQUEST_BYTES = 1 << 14  # the least that a request counts as
-OPEN_BOUNDS = 3  # the most that stays open: the last files' copies, and the next files both packed and unpacked
 MOST_CHECKSUMS = 512  # of one file's ranges
 VERSION_POLLS = 6  # tell a new version from replicas that each have their own
 
@@ -121,7 +120,7 @@ class RemoteFile(File):
             return open()[0]
         if not self.exceeds_bound:
             return open_counted()
-        return self.recent.copies.open(copy, open_counted, OPEN_BOUNDS * (self.bound or 0))
+        return self.recent.copies.open(copy, open_counted, size_limit.OPEN_BOUNDS * (self.bound or 0))
 
     def recall(self, name: str, build: Callable[[], Arrays]) -> Arrays | None:
         return self.recorded.get(name)

@@ -17,6 +17,7 @@ from batchline.storage.files import File, parse_size
 
 LIMIT_VARIABLE = "BATCHLINE_REMOTE_LIMIT"
 KEPT_BATCHES = 8
+OPEN_BOUNDS = 3  # the most that stays open: the last files' copies, and the next files both packed and unpacked
 FEWEST_KEPT, MOST_KEPT = 4, 256  # files
 
 
@@ -94,6 +95,12 @@ def limit() -> int:
     return sys.maxsize
 
 
+def limit_for_blocks() -> int:
+    """The most bytes of files that may be read together, so that those which stay open cannot fill the disk."""
+    folder = cache_folder("fetched")
+    return min(_limit(folder), _disk_room(folder, None) // OPEN_BOUNDS)
+
+
 def make_room(needed: int) -> None:
     """Delete the files that were used longest ago, until `needed` more bytes fit."""
     with _records() as folder:
@@ -126,8 +133,12 @@ def _held(folder: Path) -> list[tuple[int, int, Path]]:
 def _limit(folder: Path, held: int | None = None) -> int:
     if text := os.environ.get(LIMIT_VARIABLE):
         return parse_size(text, LIMIT_VARIABLE)
-    held = sum(size for _, size, _ in _held(folder)) if held is None else held
-    return (held + shutil.disk_usage(folder).free) // 2
+    return _disk_room(folder, held) // 2
+
+
+def _disk_room(folder: Path, held: int | None) -> int:
+    """What the disk would have free without the fetched files."""
+    return (sum(size for _, size, _ in _held(folder)) if held is None else held) + shutil.disk_usage(folder).free
 
 
 def _trim(folder: Path, needed: int) -> None:
