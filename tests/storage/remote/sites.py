@@ -48,6 +48,8 @@ class Site(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True  # a connection for each request would be slow
+
     def do_GET(self):
         site, target = self.server, urlsplit(self.path)
         site.requests.append((self.command, self.path))
@@ -96,7 +98,8 @@ class Handler(BaseHTTPRequestHandler):
     def take_time(self):
         site = self.server
         site.busy.add(self)
-        time.sleep(site.delay)
+        if site.delay:
+            time.sleep(site.delay)
         site.busiest = max(site.busiest, len(site.busy))
         site.busy.discard(self)
 
@@ -108,6 +111,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(data), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
+        self.close_connection |= is_cut
         if self.command == "GET":
             self.wfile.write(data[: len(data) // 2] if is_cut else data)
 

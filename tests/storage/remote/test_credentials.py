@@ -13,29 +13,42 @@ import pytest
 import batchline as bl
 from batchline.opening.recipe import credentials_to_send
 from batchline.storage.remote.urls import Address
-from tests.storage.remote.sites import npy
+from tests.storage.remote.sites import npy, serving
 
 pytest.importorskip("aiohttp")
 
-LOAD = "import pickle, sys; print(pickle.load(sys.stdin.buffer)[-1][1]['data'])"
+LOAD = """
+import pickle, sys
+for pickled in pickle.load(sys.stdin.buffer):
+    try:
+        print(pickle.loads(pickled)[-1][1]["data"])
+    except Exception as error:
+        print(repr(error))
+"""
 
 
-@pytest.fixture(params=["password", "signature", "token", "header"])
-def private(request, site):
-    """The URL and storage options of a file that needs credentials."""
-    site.files["x.npy"], url = npy([4, 5]), f"{site.url}/x.npy"
-    if request.param in ("signature", "token"):
-        site.query = "part=1&" + {"signature": "sv=1&se=hush&sig=hush", "token": "api_key=hush"}[request.param]
-        return f"{url}?{site.query}", None
-    site.login = "ann:hush"
-    if request.param == "password":
-        return url.replace("://", "://ann:hush@"), None
-    return url, {"headers": {"Authorization": "Basic YW5uOmh1c2g=", "User-Agent": "tests"}}
+@pytest.fixture
+def private():
+    """The URL and storage options of a file for each kind of credentials. One new process tries them all."""
+    with serving() as logins, serving() as signed, serving() as keyed:
+        logins.login, signed.query, keyed.query = "ann:hush", "part=1&sv=1&se=hush&sig=hush", "part=1&api_key=hush"
+        for site in (logins, signed, keyed):
+            site.files.update(dict.fromkeys(["x.npy", "y.npy"], npy([4, 5])))
+        yield [
+            (f"{logins.url}/x.npy".replace("://", "://ann:hush@"), None),
+            (f"{logins.url}/y.npy", {"headers": {"Authorization": "Basic YW5uOmh1c2g=", "User-Agent": "tests"}}),
+            *((f"{site.url}/x.npy?{site.query}", None) for site in (signed, keyed)),
+        ]
 
 
-def in_new_process(value, first=""):
-    command = [sys.executable, "-c", first + LOAD]
-    return subprocess.run(command, input=pickle.dumps(value), capture_output=True, timeout=120)
+def opened(private):
+    return [bl.open(url, storage_options=options) for url, options in private]
+
+
+def in_new_process(*values, first=""):
+    """For each list, the second value of the dataset at its end, or the error."""
+    command, pickles = [sys.executable, "-c", first + LOAD], pickle.dumps(list(map(pickle.dumps, values)))
+    return subprocess.check_output(command, input=pickles, timeout=120).splitlines()
 
 
 def is_clean(data):
@@ -43,42 +56,40 @@ def is_clean(data):
 
 
 def test_pickles_and_exports_hold_none(private, tmp_path):
-    ds = bl.open(private[0], storage_options=private[1])
-    views = [ds, ds[::-1], ds["data"], ds.ids, bl.concat([ds, ds]), ds.map(data=np.negative), ds.cache()]
-    assert is_clean(pickle.dumps(views))
-    assert pickle.loads(pickle.dumps(ds))[1]["data"] == 5
-    bl.export(ds, tmp_path / "out", to="parquet")
-    written = [path.read_bytes() for path in (tmp_path / "out").iterdir()]
-    assert written and all(map(is_clean, written))
+    for number, ds in enumerate(opened(private)):
+        views = [ds, ds[::-1], ds["data"], ds.ids, bl.concat([ds, ds]), ds.map(data=np.negative), ds.cache()]
+        assert is_clean(pickle.dumps(views))
+        assert pickle.loads(pickle.dumps(ds))[1]["data"] == 5
+        written = [path.read_bytes() for path in bl.export(ds, tmp_path / str(number), to="parquet").iterdir()]
+        assert written and all(map(is_clean, written))
 
 
 def test_another_program_is_told_how_to_give_them(private):
-    url, options = private
-    ds = bl.open(url, storage_options=options)
-    refused = in_new_process([ds]).stderr
-    assert b"opened with credentials, which a pickle does not hold" in refused and is_clean(refused)
-    assert (
-        in_new_process([ds], f"import batchline; batchline.open({url!r}, storage_options={options});").stdout == b"5\n"
-    )
+    values = [[ds] for ds in opened(private)]
+    refusals = in_new_process(*values)
+    assert len(refusals) == 4 and all(map(is_clean, refusals))
+    assert all(b"opened with credentials, which a pickle does not hold" in refusal for refusal in refusals)
+    first = f"import batchline; [batchline.open(url, storage_options=options) for url, options in {private}]"
+    assert in_new_process(*values, first=first) == [b"5"] * 4
 
 
 def test_workers_get_them(private):
-    ds = bl.open(private[0], storage_options=private[1])
+    datasets = opened(private)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert pool.submit(getitem, ds, 1).result()["data"] == 5
-    assert in_new_process([credentials_to_send(ds), ds]).stdout == b"5\n"
+        assert [pool.submit(getitem, ds, 1).result()["data"] for ds in datasets] == [5] * 4
+    assert in_new_process(*([credentials_to_send(ds), ds] for ds in datasets)) == [b"5"] * 4
 
 
 def test_another_program_finds_a_password_in_netrc(site, netrc):
     site.files["x.npy"], site.login = npy([4, 5]), "ann:hush"
     ds = bl.open(f"{site.url}/x.npy".replace("://", "://ann:hush@"))
     netrc.write_text("machine 127.0.0.1 login ann password hush")
-    assert in_new_process([ds]).stdout == b"5\n"
+    assert in_new_process([ds]) == [b"5"]
 
 
 def test_a_query_that_is_no_secret_stays(site):
     site.files["x.npy?author=ann&skip=3"] = npy([4, 5])
-    assert in_new_process([bl.open(f"{site.url}/x.npy?author=ann&skip=3")]).stdout == b"5\n"
+    assert in_new_process([bl.open(f"{site.url}/x.npy?author=ann&skip=3")]) == [b"5"]
 
 
 @pytest.mark.parametrize("name", ["SSECustomerKey", "subscriptionKey"])
