@@ -49,11 +49,11 @@ def our_amount(name, magnitude, shift_unit):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-@pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
+@pytest.mark.parametrize(("interpolation", "has_fill"), [("nearest", True), ("bilinear", True), ("bilinear", False)])
 @pytest.mark.parametrize("name", v2.AutoAugment._AUGMENTATION_SPACE)
-def test_each_change_gives_torchvisions_values(name, interpolation, dtype):
+def test_each_change_gives_torchvisions_values(name, interpolation, has_fill, dtype):
     image, white = (photo(), 255) if dtype == np.uint8 else (photo() / np.float32(255), 1)
-    fill = [white * 0.2, 0, white]
+    fill = [white * 0.2, 0, white] if has_fill else None
     theirs = v2.AutoAugment(interpolation=v2.InterpolationMode(interpolation), fill=fill)
     usual = {"Posterize": [2, 7], "Solarize": [0.31, 0.5], "Rotate": [-100, 13]}
     for magnitude in usual.get(name, [-7.6, 20.2] if "Translate" in name else [-0.61, 0.27]):

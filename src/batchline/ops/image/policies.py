@@ -52,7 +52,7 @@ class Policy(ColourOp):
 
     def __post_init__(self) -> None:
         interpolation = arguments.interpolation_name(self.interpolation, list(TAPS))
-        set_arguments(self, interpolation=interpolation, **checked_fill(self.fill))
+        set_arguments(self, interpolation=interpolation, **({} if self.fill is None else checked_fill(self.fill)))
 
     def output(self, field: Field) -> Field:
         return self._warp(self.interpolation).output(super().output(field))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from batchline.core import buffers
 from batchline.core.field import Field
 from batchline.ops.image import arguments
-from batchline.ops.image.arguments import ChannelValues, set_arguments
+from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.fields import AxisOrder, as_words, dimensions, fill_values, to_dtype, to_kernel_dtype
 from batchline.ops.image.motions import GeometricOp, between, checked_fill, unit_draws
 from batchline.ops.image.plan import Geometry
@@ -53,7 +53,7 @@ class WarpingOp(GeometricOp):
     """A geometric op that the warp kernel paints. A subclass gives `warps`, `interpolation` and `fill`."""
 
     interpolation: Any
-    fill: ChannelValues
+    fill: Any  # None is 0, except that a bilinear edge is darkened once and not twice
 
     @abstractmethod
     def warps(self, sizes: NDArray[np.int64], seeds: Any) -> Warps:
@@ -61,7 +61,7 @@ class WarpingOp(GeometricOp):
 
     def output(self, field: Field) -> Field:
         if (channels := dimensions(field)[2]) is not None:
-            fill_values("fill", self.fill, field, channels)
+            fill_values("fill", self.fill or 0, field, channels)
         return field
 
     def geometry(self, sizes: ArrayLike, seeds: Any) -> Geometry:
@@ -73,7 +73,7 @@ class WarpingOp(GeometricOp):
     def apply(self, batch: NDArray[Any], field: Field, seeds: Any) -> Any:
         return self.paint(batch, field, seeds, self.interpolation, self.fill)
 
-    def paint(self, batch: NDArray[Any], field: Field, seeds: Any, interpolation: str, fill: ChannelValues) -> Any:
+    def paint(self, batch: NDArray[Any], field: Field, seeds: Any, interpolation: str, fill: Any) -> Any:
         """As `apply`, with another interpolation and fill. Rows that come out in several sizes make a list."""
         size = AxisOrder.of(field).split(batch.shape[1:], 1)[:2]
         inverses, sizes = warps = self.warps(np.full((len(batch), 2), size), seeds)
@@ -83,7 +83,7 @@ class WarpingOp(GeometricOp):
         return [warp(image, field, own, interpolation, fill)[0] for image, own in rows]
 
 
-def warp(batch: NDArray[Any], field: Field, warps: Warps, interpolation: str, fill: ChannelValues) -> NDArray[Any]:
+def warp(batch: NDArray[Any], field: Field, warps: Warps, interpolation: str, fill: Any) -> NDArray[Any]:
     """The images warped, all to one size. If that is their own it works in place, and an identity costs nothing."""
     from batchline.ops.image.kernels import warps as kernels
 
@@ -94,12 +94,13 @@ def warp(batch: NDArray[Any], field: Field, warps: Warps, interpolation: str, fi
     convert = to_kernel_dtype if taps > 1 else as_words
     images, outside = (
         convert(np.require(batch, requirements=["C", "W"])),
-        convert(fill_values("fill", fill, field, channels)),
+        convert(fill_values("fill", fill or 0, field, channels)),
     )
     out = images if shape == images.shape else buffers.empty(shape, images.dtype)
     lanes = 3 if images.dtype == np.uint8 and channels == 3 and not order.channels_first else 1
     kernel = kernels.warp(images.dtype.type, lanes, taps)
-    kernel(order.channels_last(images), order.channels_last(out), np.ascontiguousarray(warps.inverses), outside)
+    inverses = np.ascontiguousarray(warps.inverses)
+    kernel(order.channels_last(images), order.channels_last(out), inverses, outside, fill is not None)
     return to_dtype(out, batch.dtype) if taps > 1 else out.view(batch.dtype)
 
 

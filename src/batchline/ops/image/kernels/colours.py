@@ -14,8 +14,16 @@ from batchline.core.jit import helper
 from batchline.core.vectors import record_at
 from batchline.ops.image.changes import AUTOCONTRAST, EQUALIZE, INVERT, LUMA, POSTERIZE, SOLARIZE, SOLARIZE_ADD, TASK
 from batchline.ops.image.kernels import HelperDecorator, typed_kernel
-from batchline.ops.image.kernels.memory import LOOKUP_LANES, copy_bytes, look_up, pointer
-from batchline.ops.image.kernels.simd import WEIGHT_BITS, WIDE_LANES, add_weighted, empty_sum, store_sum
+from batchline.ops.image.kernels.simd import (
+    WEIGHT_BITS,
+    WIDE_LANES,
+    add_weighted,
+    copy_bytes,
+    empty_sum,
+    look_up,
+    pointer,
+    store_sum,
+)
 
 TaskKernel = Callable[[int], int]
 
@@ -182,8 +190,8 @@ def map_levels(dtype: type, measures: bool) -> TaskKernel:
                 for level in range(0 if kind == EQUALIZE else 256):
                     levels[level] = _new_level(kind, np.float32(level), amount, base, white)
                 done = 0
-                while done + LOOKUP_LANES <= size and look_up(start + done, task.spare):
-                    done += LOOKUP_LANES
+                while done + WIDE_LANES <= size and look_up(start + done, task.spare):
+                    done += WIDE_LANES
                 for i in range(done, size):
                     image[i] = levels[image[i]]
             elif kind == EQUALIZE:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchline.core.jit import Bytes, Floats, Ints, helper
-from batchline.core.vectors import call
+from batchline.core.vectors import call, prefetch
 from batchline.ops.image.kernels import HelperDecorator, ImageView, InPlans, Ints2D, typed_kernel
 from batchline.ops.image.kernels.resampling import is_padded, picked, resized
 from batchline.ops.image.kernels.simd import (
@@ -17,7 +17,6 @@ from batchline.ops.image.kernels.simd import (
     keep_alive,
     normalize,
     peek,
-    prefetch,
     size_of,
     store,
 )
@@ -28,6 +27,7 @@ PREFETCH_IMAGES = 4
 # These allocate nothing, so they can do without Numba's reference counts, which are atomic and slow.
 uncounted: HelperDecorator = helper(_nrt=False)
 inlined: HelperDecorator = helper(_nrt=False, forceinline=True)
+pasted: HelperDecorator = helper(inline="always")  # as a function of its own, all that it calls would be compiled again
 
 
 @helper
@@ -130,7 +130,7 @@ def _copy(
         _copy_vectors(source.across, *job)
 
 
-@helper(inline="always")  # as a function of its own, all that it calls would be compiled once more
+@pasted
 def _draw(
     old: Any,
     new: Any,

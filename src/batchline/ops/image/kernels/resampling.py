@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchline.core.jit import OutInts2D, helper, kernel
+from batchline.core.vectors import prefetch
 from batchline.ops.image.kernels import ImageView, InPlans
 from batchline.ops.image.kernels.simd import (
     LANES,
@@ -19,7 +20,6 @@ from batchline.ops.image.kernels.simd import (
     address_of,
     empty_sum,
     peek,
-    prefetch,
     size_of,
     store,
     store_sum,

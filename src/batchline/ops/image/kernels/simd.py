@@ -1,7 +1,8 @@
 """Vectors for kernels, where the auto-vectoriser fails: short runs, interleaved channels and transposes.
 
-All of it is portable LLVM IR, which the compiler splits to fit the processor's registers.
-Memory is named by integer byte addresses, and need not be aligned.
+All but `look_up` is portable LLVM IR, which the compiler splits to fit the processor's registers.
+Memory is named by integer byte addresses, and need not be aligned. What takes only integers, and so
+needs no Numba type, is in `core.vectors`.
 """
 
 from collections.abc import Callable, Iterable
@@ -96,17 +97,48 @@ def store(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """Ask for memory that will soon be read. The address need not be valid."""
+def pointer(_: Any, dtype: Any, address: Any) -> Any:
+    """The numbers of type `dtype` from an address on. It indexes without a test of the sign."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.dtype)(dtype, types.int64), build
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy between two addresses whose bytes do not overlap."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        for_reading, keep_close, data = _I32(0), _I32(3), _I32(1)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, for_reading, keep_close, data])
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, target, source, args[2], 1)
 
-    return types.none(types.int64), build
+    return types.none(*[types.int64] * 3), build
+
+
+@intrinsic
+def look_up(_: Any, address: Any, table: Any) -> Any:
+    """Replace the WIDE_LANES bytes at an address from a table of 256.
+
+    Returns False, and does nothing, on a processor that has no instruction for it. Portable IR has none.
+    """
+    run = ir.VectorType(_I8, WIDE_LANES)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if "+avx512vbmi" not in context.codegen().magic_tuple()[2].split(","):
+            return cgutils.false_bit
+        place, table = (builder.inttoptr(address, run.as_pointer()) for address in args[:2])
+        permute = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(run, [run] * 3), "llvm.x86.avx512.vpermi2var.qi.512"
+        )
+        old = builder.load(place, align=1)
+        quarters = [builder.load(cgutils.gep(builder, table, quarter), align=1) for quarter in range(4)]
+        dark, light = (builder.call(permute, [quarters[at], old, quarters[at + 1]]) for at in (0, 2))
+        builder.store(builder.select(builder.icmp_signed("<", old, run(None)), light, dark), place, align=1)
+        return cgutils.true_bit
+
+    return types.boolean(types.int64, types.int64), build
 
 
 @intrinsic

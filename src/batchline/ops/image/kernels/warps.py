@@ -130,6 +130,7 @@ def warp(dtype: type, lanes: int, taps: int) -> Callable[..., None]:
         out: Annotated[NDArray[Any], images_type(dtype)],
         inverses: Inverses,
         fill: Annotated[NDArray[Any], array_type(dtype)],
+        has_fill: bool,
     ) -> None:
         count, height, width, channels = images.shape
         source, limits = np.empty((height + 2 * MARGIN, width + 2 * MARGIN), word), (float(height), float(width))
@@ -176,7 +177,7 @@ def warp(dtype: type, lanes: int, taps: int) -> Callable[..., None]:
                             for x in range(run):
                                 first, second = _weights(spots[x], limits[1])
                                 upper, lower = _weights(spots[RUN + x], limits[0])
-                                covered, packed = (upper + lower) * (first + second), np.int32(0)
+                                covered, packed = (upper + lower) * (first + second) if has_fill else 1.0, np.int32(0)
                                 for lane in range(lanes):
                                     a, b, c, d = (
                                         near[2 * x],
@@ -187,7 +188,7 @@ def warp(dtype: type, lanes: int, taps: int) -> Callable[..., None]:
                                     if is_bytes:
                                         a, b, c, d = _level(a, lane), _level(b, lane), _level(c, lane), _level(d, lane)
                                     value = upper * (first * a + second * b) + lower * (first * c + second * d)
-                                    # Like torchvision, fade the edge to zero and then to the fill.
+                                    # Like torchvision, fade the edge to zero and then to the fill, if any.
                                     outer = fills[0] if lane == 0 else fills[1] if lane == 1 else fills[2]
                                     value = (value - outer) * covered + outer
                                     packed = np.int32(packed | np.int32(np.rint(value)) << 8 * lane)
