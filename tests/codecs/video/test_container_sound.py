@@ -30,6 +30,13 @@ def test_samples_lengths_and_parts_are_those_of_ffmpeg(name):
         assert np.allclose(read_sound(io.BytesIO(data), first, first + 900)[0], samples[first:][:900], atol=1e-6)
 
 
+def test_a_late_part_of_opus_has_settled():
+    data = made("opus.mp4", f"{NOISE} -ar 48000 -c:a libopus -compression_level 0").read_bytes()
+    samples, rate = read_sound(io.BytesIO(data))
+    part = read_sound(io.BytesIO(data), 35 * rate, 36 * rate)[0]
+    assert np.allclose(part, samples[35 * rate : 36 * rate], atol=1e-6)
+
+
 def test_audio_ops_take_m4a(tmp_path):
     ops = [bl.Mono(), bl.Resample(8000), bl.RandomClip(0.5), bl.MelSpectrogram(n_mels=20, log=True)]
     from_m4a = bl.open(made("sound.m4a"))

@@ -2,6 +2,7 @@ import contextlib
 import socket
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -90,6 +91,16 @@ def test_a_hole_never_gives_other_or_fewer_frames(tmp_path, name):
         else:
             assert any(np.array_equal(whole[at : at + 5], clip) for at in range(len(whole)))
     assert bad > 0
+
+
+def test_a_whole_video_is_held_against_its_zips_checksum(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "videos.zip", "w") as archive:
+        archive.write(made("mjpeg.mov"), "a.mov")
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(bl.RecordError, match="checksum"):
+        bl.open(path)[0]
 
 
 def test_a_loader_can_skip_bad_videos(tmp_path):

@@ -107,7 +107,7 @@ def with_mp3_length(data: Buffer) -> Buffer:
     start = id3_size(data)
     if size := mp3_size_field(data):
         rest = memoryview(data)[start + max(int.from_bytes(data[size]), 1) :]
-        rest = rest[128 * (rest[:3] == b"TAG") :]
+        rest = rest[128 * (bytes(rest[:3]) == b"TAG") :]
         if mp3_frame_size(rest[id3_size(rest) :]) and (id3_size(rest) or mp3_states_length(rest)):
             raise UnreadFormatError(_JOINED_MP3)
     if mp3_states_length(data):

@@ -1,9 +1,10 @@
 """The column of stored videos, and the filmstrips that reports take in their place."""
 
+import io
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ from batchline.storage.blobs import Blobs
 
 VIDEO = Field("video", np.dtype(np.uint8), (None, None, None, 3))
 MOST_BYTES = 1 << 31  # of one whole video's frames: ten seconds of 1080p
+FETCHED_BYTES = 1 << 28  # up to which a file is read at once, if all of it is wanted
 STRIP_FRAMES = 8
 
 
@@ -33,10 +35,10 @@ class EncodedVideos(Encoded):
         self.field = VIDEO
 
     @contextmanager
-    def opened(self, row: int) -> Iterator[Demuxer]:
+    def opened(self, row: int, *, whole: bool = False) -> Iterator[Demuxer]:
         """A row's file. A fault in it, met inside the block, is a bad record."""
         try:
-            with stage("decode"), self.blobs.stream(row) as file, demuxed(file) as demuxer:
+            with stage("decode"), self._file(row, whole) as file, demuxed(file) as demuxer:
                 yield demuxer
         except DamagedError as error:
             raise self.bad_record(row, error) from None
@@ -51,9 +53,18 @@ class EncodedVideos(Encoded):
                 counts[slot] = PictureTrack(demuxer).count()
         return counts
 
+    def _file(self, row: int, whole: bool) -> BinaryIO:
+        """Only a row that is fetched whole is held against its archive's checksum, and most codecs have none."""
+        rows = np.array([row])
+        if whole:
+            head = self.blobs.fetch_parts(rows, np.array([0]), np.array([1]))
+            if not head or head.row_sizes[0] <= FETCHED_BYTES:
+                return io.BytesIO(self.blobs.fetch(rows)[0])
+        return self.blobs.stream(row)
+
     def _whole(self, row: int) -> NDArray[np.uint8]:
         frames = []
-        with self.opened(row) as demuxer:
+        with self.opened(row, whole=True) as demuxer:
             for _, frame in PictureTrack(demuxer):
                 frames.append(frame)
                 if len(frames) * frame.width * frame.height * 3 > MOST_BYTES:
@@ -105,7 +116,7 @@ def _filmstrips(part: SourceRows) -> list[Filmstrip]:
 
 def _pictures(column: EncodedVideos, row: int) -> Iterator[NDArray[np.uint8]]:
     upright = None
-    with column.opened(row) as demuxer:
+    with column.opened(row, whole=True) as demuxer:
         for _, frame in PictureTrack(demuxer):
             upright = upright or Upright(demuxer.av, frame)
             yield upright(frame)

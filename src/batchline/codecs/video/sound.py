@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from batchline.codecs.encoded import DamagedError, UnreadFormatError, check_size
 from batchline.codecs.video.demuxing import Demuxer, demuxed
 
-WARM_UP_SAMPLES = 4096  # a packet's samples depend on those before: two packets of AAC, or 80 ms of Opus
-WARM_UP_SECONDS = 0.1
+WARM_UP_SAMPLES = 4096  # a packet's samples depend on those before: two packets of AAC
+WARM_UP_SECONDS, OPUS_WARM_UP_SECONDS = 0.1, 1.0  # Opus codes each band's energy as a change from the last
 JITTER_SECONDS = 0.02  # up to which a packet is taken to follow the one before, whatever its timestamp says
 # AAC fills some bands with noise from a running generator, so samples after a seek are alike but not the same.
 EXACT_SECONDS = 30
@@ -76,7 +76,8 @@ class SoundTrack:
         if (stream := demuxer.stream("audio")) is None:
             raise UnreadFormatError('has no sound. Remove it, or pass over such rows with on_error="skip".')
         self.tick = float(stream.time_base)
-        self.warm_up = max(WARM_UP_SECONDS, WARM_UP_SAMPLES / max(stream.codec_context.sample_rate, 1))
+        least = OPUS_WARM_UP_SECONDS if "opus" in stream.codec_context.name else WARM_UP_SECONDS
+        self.warm_up = max(least, WARM_UP_SAMPLES / max(stream.codec_context.sample_rate, 1))
         frames = self._decoded(time)
         # The sound may have ended by then, and still has a rate.
         if (first := next(frames, None) or next(self._decoded(-math.inf), None)) is None:
