@@ -63,6 +63,11 @@ def test_arrays_are_built_once():
     np.testing.assert_equal(cache.arrays("test", "key", pytest.fail, source="here"), made)
 
 
+def test_arrays_that_cannot_be_kept_are_built_each_time():
+    made = {"objects": np.array([None, 1])}
+    assert all(cache.arrays("test", "key", lambda: made, source="here") is made for _ in range(2))
+
+
 @pytest.mark.parametrize("part", ["entry", "seal"])
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-1] + b"\xff", lambda data: b""])
 def test_a_damaged_entry_is_rebuilt(make, damage, part):

@@ -13,7 +13,9 @@ from batchline.storage.files import Arrays
 
 
 def write_arrays(out: io.BufferedIOBase, arrays: Arrays) -> None:
-    """They may hold numbers or text of a fixed width."""
+    """Raises ValueError unless they hold numbers or text of a fixed width."""
+    if any(array.dtype.kind not in "biufcSU" for array in arrays.values()):
+        raise ValueError("only plain arrays can be written")
     out.write(json.dumps([[name, array.dtype.str, array.shape] for name, array in arrays.items()]).encode() + b"\n")
     for array in arrays.values():
         out.write(array.ravel().view(np.uint8).data)

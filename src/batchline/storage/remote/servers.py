@@ -21,7 +21,7 @@ SILENCE_SECONDS = 60
 RATE_LIMIT_SECONDS = 900  # the most that one request waits, in all, where a server asks it to
 CHUNK_BYTES = 1 << 20
 REQUEST_THREADS = 32
-REQUESTS_AT_ONCE = 64  # of one batch's ranges
+REQUESTS_AT_ONCE = 64  # of one batch, where they need no threads
 EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gs"), "gcs": ("gcsfs", "gs"), "hf": ("huggingface_hub", "hf")}
 # What stores call the thing that changes with a file's content, best first.
 VERSION_KEYS = ("ETag", "etag", "generation", "xet_hash", "mtime", "created")
@@ -103,7 +103,7 @@ class RangeAnswer(NamedTuple):
 class Server:
     """An object store, or any other file system that fsspec knows, for the life of one opened dataset.
 
-    It holds no connection, so it survives a fork.
+    It survives a fork.
     """
 
     has_exact_versions = True  # so another version means other content
@@ -129,7 +129,7 @@ class Server:
 
     def read_many(self, ranges: Sequence[ByteRange]) -> list[RangeAnswer | None]:
         """`read` for each, many at once."""
-        return in_parallel(self.read, ranges, threads=REQUESTS_AT_ONCE)
+        return in_parallel(self.read, ranges, threads=REQUEST_THREADS)
 
     def read_whole(self, address: Address) -> bytes:
         """All of a small file."""

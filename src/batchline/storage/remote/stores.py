@@ -1,13 +1,26 @@
 """S3 and Google Cloud Storage. Their file systems' own ranged reads do not say which range or version has come."""
 
+import os
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 from batchline.storage.remote.servers import REQUESTS_AT_ONCE, ByteRange, RangeAnswer, Server
+from batchline.storage.remote.urls import Address
 
 
-class S3Server(Server):
+class StoreServer(Server):
+    """All threads of a process share one client, where older releases of fsspec would make one for each."""
+
+    _client: tuple[int, Any] = 0, None  # with the process that it belongs to
+
+    def client(self, address: Address) -> Any:
+        if self._client[0] != os.getpid():
+            self._client = os.getpid(), super().client(address)
+        return self._client[1]
+
+
+class S3Server(StoreServer):
     """Through s3fs."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -31,7 +44,7 @@ class S3Server(Server):
         return answer
 
 
-class GcsServer(Server):
+class GcsServer(StoreServer):
     """Through gcsfs."""
 
     def read(self, asked: ByteRange) -> RangeAnswer | None:
