@@ -17,9 +17,9 @@ from batchline.core.views import SourceRows, View
 from batchline.ops.base import Op
 from batchline.ops.image import arguments
 from batchline.ops.image.changes import Changes
-from batchline.ops.image.motions import Motion, motions, unit_draws
+from batchline.ops.image.motions import Motion, motions
 from batchline.ops.image.recolouring import ColourOp, ColourOps
-from batchline.ops.seeds import InnerStep, inner_seeds
+from batchline.ops.seeds import InnerStep, inner_seeds, unit_draws
 from batchline.ops.sharing import AfterSharedRead, SharedRows
 from batchline.ops.translation import as_ops
 from batchline.ops.video.framewise import is_image_op

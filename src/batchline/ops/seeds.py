@@ -1,12 +1,18 @@
-"""Seeds for the ops that another op holds."""
+"""Draws from rows' seeds, and seeds for the ops that another op holds."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from batchline.core.hashing import GOLDEN, RandomStep, mix, seed_of
+from batchline.core.hashing import GOLDEN, RandomStep, mix, seed_of, to_unit
 from batchline.core.rows import Keys, Rows
+
+
+def unit_draws(seeds: Any, count: int) -> NDArray[np.float64]:
+    """`count` numbers for each seed, uniform in [0, 1)."""
+    return np.asarray(to_unit(mix(seeds[:, None] + np.arange(count, dtype=np.uint64) * GOLDEN)))
 
 
 def inner_seeds(seeds: Keys, number: int) -> Any:

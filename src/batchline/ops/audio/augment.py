@@ -34,12 +34,12 @@ from batchline.ops.audio.base import (
     no_rate,
     number_within,
     require_one_rate,
-    uniform_draws,
     with_margins,
 )
 from batchline.ops.audio.polyphase import SINC_TAPS, resampled
 from batchline.ops.audio.waveform import Mono, Resample
 from batchline.ops.base import Op, attach_ops
+from batchline.ops.seeds import unit_draws
 
 SLOWEST, FASTEST = 0.25, 4
 MOST_PHASES = 1000  # of the filter, which is the denominator that a speed is rounded to
@@ -166,7 +166,7 @@ class _NoisyColumn(WaveformColumn):
     def clips(self, rows: Rows, keys: Keys) -> Iterator[Clip]:
         clips, seeds = list(read_clips(self.inputs[0], rows, keys)), self._seeds(rows, keys)
         wanted = np.array([len(clip.stored) for clip in clips], np.int64)
-        picks, places, levels = uniform_draws(seeds, 3)
+        picks, places, levels = unit_draws(seeds, 3).T
 
         def choose(slots: Rows, frames: Rows, rates: Rows) -> tuple[Rows, Rows]:
             starts = (places[slots] * np.maximum(frames - wanted[slots] + 1, 0)).astype(np.int64)
@@ -240,7 +240,7 @@ class SpecAugment(Op):
 
     def apply(self, batch: NDArray[Any], field: Field, seeds: Any) -> NDArray[Any]:
         count, is_turned = self.freq_masks + self.time_masks, self._time_axis(field) == 1
-        for features, draws in zip(batch, uniform_draws(seeds, 2 * count).T.tolist(), strict=True):
+        for features, draws in zip(batch, unit_draws(seeds, 2 * count).tolist(), strict=True):
             clip = features.T if is_turned else features
             if field.channels_first:  # Whisper's, which silence has filled up
                 clip = clip[: np.flatnonzero((features != features.min()).any(0)).max(initial=-1) + 1]

@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import (
     ChooseExcerpts,
@@ -27,7 +26,7 @@ from batchline.core import buffers
 from batchline.core.column import Column, walk
 from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field
-from batchline.core.hashing import GOLDEN, RandomStep, mix, to_unit
+from batchline.core.hashing import RandomStep
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.ops.base import Op, OpColumn
@@ -109,12 +108,6 @@ def require_one_rate(column: Column) -> None:
     """Raise if the clips are known to have several rates."""
     if column.field.rate is None and states_rates(column):
         raise Error(f"its clips have several sample rates: {seen_rates(column)} Hz. Put bl.Resample before it.")
-
-
-def uniform_draws(seeds: Keys, count: int) -> NDArray[np.float64]:
-    """`count` independent numbers in [0, 1) for each seed, as `(count, len(seeds))`."""
-    draws: NDArray[np.float64] = to_unit(mix(seeds + np.arange(1, count + 1, dtype=np.uint64)[:, None] * GOLDEN))
-    return draws
 
 
 class AudioOpColumn(OpColumn):

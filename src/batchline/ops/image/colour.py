@@ -14,8 +14,8 @@ from batchline.core.rows import Keys
 from batchline.ops.image import arguments, changes
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.changes import Changes
-from batchline.ops.image.motions import unit_draws
 from batchline.ops.image.recolouring import ColourOp, recoloured_field
+from batchline.ops.seeds import unit_draws
 
 # In the kernel's order: the name, the amount that changes nothing, and the limits.
 JITTERS = (

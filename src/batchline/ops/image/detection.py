@@ -18,9 +18,10 @@ from batchline.ops.image import arguments, plan
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.fields import ImageSize
 from batchline.ops.image.geometry import FILTERS, PlannedOp
-from batchline.ops.image.motions import between, checked_fill, unit_draws
+from batchline.ops.image.motions import between, checked_fill
 from batchline.ops.image.plan import Plans
 from batchline.ops.image.renderer import Border, Rendering
+from batchline.ops.seeds import unit_draws
 
 
 class _RescalingOp(PlannedOp):

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from batchline.core.errors import Error
-from batchline.core.hashing import GOLDEN, mix, to_unit
 from batchline.core.ragged import Ragged
 from batchline.core.rows import Rows
 from batchline.ops.base import Op
@@ -76,11 +75,6 @@ def checked_fill(fill: Any) -> dict[str, Any]:
         "fill": arguments.channel_values("fill", for_image),
         "mask_fill": None if for_mask is None else arguments.numbers("the fill of masks", for_mask, [1])[0],
     }
-
-
-def unit_draws(seeds: Any, count: int) -> NDArray[np.float64]:
-    """`count` numbers for each seed, uniform in [0, 1)."""
-    return np.asarray(to_unit(mix(seeds[:, None] + np.arange(count, dtype=np.uint64) * GOLDEN)))
 
 
 def between(low: float, high: float, shares: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -14,10 +14,11 @@ from batchline.core.rows import Keys, Rows
 from batchline.ops.image import arguments, changes, policy_tables
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.changes import AMOUNT, KIND, SHEAR_X, Changes
-from batchline.ops.image.motions import Motion, checked_fill, unit_draws
+from batchline.ops.image.motions import Motion, checked_fill
 from batchline.ops.image.policy_tables import SUB_POLICIES, TIMM_CHANGES
 from batchline.ops.image.recolouring import ColourOp, recolour
 from batchline.ops.image.warping import TAPS, WarpingOp, Warps, affine_warps
+from batchline.ops.seeds import unit_draws
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from batchline.core.field import Field
 from batchline.ops.image import arguments
 from batchline.ops.image.arguments import set_arguments
 from batchline.ops.image.fields import AxisOrder, as_words, dimensions, fill_values, to_dtype, to_kernel_dtype
-from batchline.ops.image.motions import GeometricOp, between, checked_fill, unit_draws
+from batchline.ops.image.motions import GeometricOp, between, checked_fill
 from batchline.ops.image.plan import Geometry
+from batchline.ops.seeds import unit_draws
 
 TAPS = {"nearest": 1, "nearest-exact": 1, "bilinear": 2, "bicubic": 4}  # source pixels a side, for one output pixel
 TO_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])  # from a pixel's column and row to its centre's x and y
