@@ -1,24 +1,28 @@
 """Short spellings of the runs that jobs are made of."""
 
+from collections.abc import Callable
+
 from benchmarks.running import Run
 
 SAME = 0.9  # the target for two figures that should be equal, leaving room for noise
 
 
-def ours(function: str, *arguments: object, name: str = "batchline") -> Run:
-    return Run(name, f"ours.{function}", arguments)
+def ours_in(module: str) -> Callable[..., Run]:
+    """Spells runs of this module's functions, which use batchline."""
+
+    def run(function: str, *arguments: object, name: str = "batchline", environment: str | None = None) -> Run:
+        return Run(name, f"{module}.{function}", arguments, environment)
+
+    return run
 
 
-def limits(function: str, *arguments: object, name: str = "batchline", environment: str | None = None) -> Run:
-    return Run(name, f"limits.{function}", arguments, environment)
+def peers_in(module: str) -> Callable[..., Run]:
+    """Spells runs of this module's functions, each with the name of its peer."""
+    return lambda name, function, *arguments: Run(name, f"{module}.{function}", arguments, "torch")
 
 
-def plain(name: str, function: str, *arguments: object) -> Run:
-    return Run(name, f"plain.{function}", arguments, "torch")
-
-
-def torch(name: str, function: str, *arguments: object) -> Run:
-    return Run(name, f"torch_data.{function}", arguments, "torch")
+ours, limits = ours_in("ours"), ours_in("limits")
+plain, torch = peers_in("plain"), peers_in("torch_data")
 
 
 def mlx(function: str) -> Run:

@@ -1,7 +1,7 @@
 """Jobs on today's recipes for classification and for learning without labels."""
 
-from benchmarks.running import Job, Row, Run
-from benchmarks.runs import launch
+from benchmarks.running import Job, Row
+from benchmarks.runs import launch, ours_in, peers_in
 
 OPS = (
     "GaussianBlur",
@@ -13,14 +13,7 @@ OPS = (
     "RandomSolarize",
 )
 
-
-def ours(function: str, *arguments: object) -> Run:
-    return Run("batchline", f"augmentation_ours.{function}", arguments)
-
-
-def peer(name: str, function: str, *arguments: object) -> Run:
-    return Run(name, f"augmentation_peers.{function}", arguments, "torch")
-
+ours, peer = ours_in("augmentation_ours"), peers_in("augmentation_peers")
 
 # fmt: off
 JOBS = {

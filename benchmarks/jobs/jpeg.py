@@ -1,12 +1,9 @@
 """Jobs on JPEG files."""
 
-from benchmarks.running import Job, Row, Run
-from benchmarks.runs import launch, mlx, ours, tf, torch
+from benchmarks.running import Job, Row
+from benchmarks.runs import launch, mlx, ours, ours_in, tf, torch
 
-
-def jpeg(function: str, *arguments: object, name: str = "batchline") -> Run:
-    return Run(name, f"jpeg.{function}", arguments)
-
+jpeg = ours_in("jpeg")
 
 # fmt: off
 JOBS = {
