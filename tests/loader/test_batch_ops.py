@@ -152,3 +152,16 @@ def test_cutmix_finds_the_channels_of_stacked_views(channel_axis):
         [batch] = loader
         shares = np.moveaxis(batch["views"], channel_axis, 2).mean((3, 4))
         assert np.allclose(shares, batch["label"][:, 1, None, None])
+
+
+def test_a_part_that_lacks_the_last_class_has_labels_as_long_as_the_whole():
+    ds = flat_images(6)
+    for part in ds[:4], bl.concat([ds[:2], ds[:2]]), ds[:4].map(label=bl.Cast("int32")):
+        assert bl.Loader(part, 4, batch_ops=[bl.CutMix()]).peek()["label"].shape == (4, 6)
+
+
+def test_class_numbers_that_are_floats_are_told_to_be_cast():
+    ds = flat_images(4).map(label=bl.Cast("float32"))
+    with pytest.raises(bl.Error, match=r'label=bl.Cast\("int64"\)'):
+        bl.Loader(ds, 4, batch_ops=[bl.CutMix(1, 4)])
+    assert_labels_match(bl.Loader(ds.map(label=bl.Cast("int64")), 4, batch_ops=[bl.CutMix(1, 4)]).peek())

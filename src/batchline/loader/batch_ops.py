@@ -14,9 +14,10 @@ from batchline.core.field import ANNOTATIONS, main_field
 from batchline.core.hashing import RandomStep
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
+from batchline.core.views import sources
 from batchline.dataset.dataset import Dataset
-from batchline.ops.array import OneHot
-from batchline.ops.base import Op
+from batchline.ops.array import Cast, OneHot
+from batchline.ops.base import Op, OpColumn
 from batchline.ops.choice import ChoiceOp
 from batchline.ops.functions.apply import Apply, FunctionCaller
 from batchline.ops.mixing import MixingOp
@@ -114,13 +115,24 @@ def _class_count(name: str, column: Column, given: int | None) -> int | None:
         raise Error(f"{name!r} is {field}, and it needs one class, or one vector, for each row.")
     if field.shape or field.dtype.kind not in "iu":
         if given is not None and field.shape != (given,):
-            raise Error(f"{name!r} is {field}, which num_classes={given} does not fit. Leave that out.")
+            cast = "" if field.shape else f'If these are class numbers, add ds.map({name}=bl.Cast("int64")). '
+            raise Error(f"{name!r} is {field}, which num_classes={given} does not fit. {cast}To blend them, omit it.")
         return None
     if given is not None or field.classes:
         return given or len(field.classes or ())
     if column.traits.calls_user or column.traits.is_random:
         raise Error(f"{name!r} has no class names to count. Give their number, as in num_classes=10.")
-    return int(np.asarray(column).max(initial=0)) + 1
+    return _highest_label(column) + 1
+
+
+def _highest_label(column: Column) -> int:
+    """Of all the stored rows, so that a split or a rank's share that lacks the last class counts as the others do."""
+    return max(
+        _highest_label(source.inputs[0])
+        if isinstance(source, OpColumn) and isinstance(source.op, Cast)
+        else int(np.asarray(source).max(initial=0))
+        for source in sources(column)
+    )
 
 
 def _called(call: FunctionCaller, batch: dict[str, Any], step: RandomStep, row: Rows, key: Keys) -> dict[str, Any]:
