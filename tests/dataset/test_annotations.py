@@ -322,3 +322,14 @@ def test_files_in_memory_decode_and_are_annotated():
     assert np.array_equal(batch["image"], IMAGES[:, :, 10:20]) and batch["box"][3].tolist() == [[5, 0, 10, 10]]
     with pytest.raises(bl.Error, match="pure=True"):
         given.map(image=[lambda data: data, bl.Decode()])
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 3), (3, 20, 30)])
+def test_a_mask_is_not_left_behind_by_floats_under_another_name(shape):
+    ds = bl.Dataset({"x": np.zeros((ROWS, *shape), np.float32), "mask": np.zeros((ROWS, 20, 30), int)})
+    with pytest.raises(bl.Error, match="mask='mask', of='x'"):
+        ds.map(x=bl.RandomFlip())
+
+
+def test_entries_take_an_op_that_their_image_gets_too():
+    assert annotated().map(image=bl.Cast("float32"), kinds=bl.Cast("float32"))[0]["kinds"].dtype == np.float32

@@ -66,9 +66,10 @@ def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
         for name in names:
             leading = ops_of.get(images[name] or "", ())
             is_same = list(ops) == list(leading) or (bool(moving) and repr(ops) == repr(leading))
-            if is_same and (moving or not any(isinstance(op, Apply) for op in ops)):
+            is_annotation = columns[name].field.kind in ANNOTATIONS
+            if is_same and (moving or (is_annotation and not any(isinstance(op, Apply) for op in ops))):
                 continue
-            if not moving or not (images[name] or columns[name].field.kind in ANNOTATIONS):
+            if not moving or not (images[name] or is_annotation):
                 rest.append(name)
             elif list(map(draws.placement, moving)) == list(map(draws.placement, _moving(leading))):
                 start = next(at for at, op in enumerate(ops) if op.moves_pixels)
@@ -116,9 +117,9 @@ def _seems_mask(name: str, column: Column, image: Column) -> bool:
     field = column.field
     is_named = {"mask", "masks", "seg", "segmentation", "annotation", "label", "labels"}.intersection(_words(name))
     plane = field.shape[:2] if field.kind == "image" and not field.channels_first else field.shape[-2:]
-    sides = image.field.shape[-2:] if image.field.channels_first else image.field.shape[:2]
-    fits = len(plane) == 2 and (plane == sides or plane == (None, None) or field.kind == "image")
-    return bool(is_named) and image.field.kind == "image" and fits and not links.has_moved(column)
+    is_as_large = len(plane) == 2 and plane in (image.field.shape[:2], image.field.shape[-2:])
+    may_be = image.field.kind == "image" and (plane == (None, None) or field.kind == "image")
+    return bool(is_named) and (is_as_large or may_be) and not links.has_moved(column)
 
 
 def _kind_by_name(name: str, rank: int) -> str | None:
