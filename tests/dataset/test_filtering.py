@@ -45,6 +45,7 @@ def test_labels_without_names_take_their_old_numbers_as_names():
 def test_other_fields_take_values_or_a_test():
     assert pets().filter(name=["a", "z"]).ids[:] == list("ADI")
     assert pets().filter(name="b", x=range(3, 9)).ids[:] == ["E"]
+    assert pets().filter(label=lambda label: label != 0 and label in {0, 2}).ids[:] == list("CFI")
     assert pets().filter(x=lambda x: x > 6).ids[:] == list("HI")
     assert len(bl.Dataset({"p": np.float32([0.1, 0.2])}).filter(p=0.1)) == 1
 
@@ -54,6 +55,8 @@ def test_other_fields_take_values_or_a_test():
     [
         (lambda: pets().filter(), "filter takes"),
         (lambda: pets().filter(np.ones(9, bool)), r"ds\[mask\]"),
+        (lambda: pets().filter(lambda row: row["label"] != "cat"), r"filter\(label=\['cat'\]\)"),
+        (lambda: pets().filter(label=lambda label: label in ("cat", "dog")), "never equals 'cat'"),
         (lambda: pets().filter(label="cats"), "Did you mean 'cat'"),
         (lambda: pets().filter(label=3), "Unknown class"),
         (lambda: pets().filter(lable="cat"), "Did you mean 'label'"),

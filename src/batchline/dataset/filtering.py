@@ -48,6 +48,23 @@ def measured(ds: "Dataset", name: str) -> Rows:
     return lengths
 
 
+class _ClassNumber(np.int64):
+    """A label as a test sees it. Compared with a class's name, a plain number would differ in every row."""
+
+    __hash__ = np.int64.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            raise Error(
+                f"A label is a number, so it never equals {other!r}. List the classes to keep, as in "
+                f'ds.filter(label=[{other!r}]), or compare with ds.fields["label"].classes.index({other!r}).'
+            )
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+
 class _LazySample(Mapping[str, Any]):
     """One row of a batch whose fields are read on demand, so that a test of labels decodes nothing."""
 
@@ -58,7 +75,8 @@ class _LazySample(Mapping[str, Any]):
         if name not in self._batch:
             _refuse_partners(name, self._ds[name])
             self._batch |= self._ds.select(name).read(self._rows, self._keys)
-        return self._batch[name][self._slot]
+        value = self._batch[name][self._slot]
+        return _ClassNumber(value) if isinstance(value, np.integer) and self._ds[name].field.classes else value
 
     def __contains__(self, name: object) -> bool:
         return name in self._ds

@@ -11,6 +11,7 @@ from batchline.core.column import Column, StoredIn, inputs_of, stored_in, walk
 from batchline.core.errors import Error
 from batchline.core.views import stored_rows
 from batchline.dataset.dataset import Dataset
+from batchline.dataset.pairing import Partners
 from batchline.order.epoch import Epoch
 from batchline.storage.files import File
 
@@ -42,7 +43,8 @@ class TransferCheck:
             if sum(room.values()) > bound:
                 bound = size_limit.limit_for_blocks()
                 if _refetches(self._files_by_batch(one_pass()), room, bound):
-                    raise _refusal(room, bound)
+                    partners = (part for part in walk(*self.ds.columns.values()) if isinstance(part, Partners))
+                    raise _refusal(room, bound, has_partners=not homes.keys().isdisjoint(walk(*partners)))
 
     @property
     def waits_for_server(self) -> bool:
@@ -100,7 +102,7 @@ def _refetches(batches: Iterator[set[File]], room: Counter[File], bound: int) ->
     return False
 
 
-def _refusal(room: Counter[File], bound: int) -> Error:
+def _refusal(room: Counter[File], bound: int, *, has_partners: bool) -> Error:
     from batchline.storage.remote.size_limit import LIMIT_VARIABLE
 
     ((file, largest),), total = room.most_common(1), sum(room.values())
@@ -110,8 +112,13 @@ def _refusal(room: Counter[File], bound: int) -> Error:
         if file.allows_ranges()
         else "its server gives no byte ranges, or no ETag or date to check them by"
     )
+    remedy = (
+        "bl.pair draws partners from all files, so no order helps. Pair within a few files at a time"
+        if has_partners
+        else f"Shuffle a few files at a time, with bl.Loader(..., order=bl.Blocks({block}))"
+    )
     return Error(
         f"This order would fetch the same files over and over. {file.name} and the others must lie whole in the cache, "
-        f"since {cause}. They take {total / 1e6:,.1f} MB, and it has room for {bound / 1e6:,.1f} MB. Shuffle a few "
-        f"files at a time, with bl.Loader(..., order=bl.Blocks({block})), or raise {LIMIT_VARIABLE}."
+        f"since {cause}. They take {total / 1e6:,.1f} MB, and it has room for {bound / 1e6:,.1f} MB. "
+        f"{remedy}, or raise {LIMIT_VARIABLE}."
     )

@@ -229,6 +229,15 @@ def test_blocks_that_would_fill_the_disk_are_refused(site, exports, monkeypatch)
         next(iter(bl.Loader(ds, 8, order=bl.Blocks(4))))
 
 
+def test_without_ranges_pairs_are_not_sent_to_blocks(site, exports, monkeypatch):
+    url = unranged("webdataset", site, exports)
+    bound_to_a_third(site, monkeypatch)
+    ds = bl.open(url).select("image").assign(label=0)
+    pairs = bl.pair(ds, ds.rename(image="other"))
+    with pytest.raises(bl.Error, match="no order helps"):
+        next(iter(bl.Loader(pairs, 8, order=bl.Blocks(1))))
+
+
 def test_packed_shards_are_opened_in_one_pass_and_then_in_none(site, exports, monkeypatch):
     url = unranged("gzip", site, exports)
     total = bound_to_a_third(site, monkeypatch)
