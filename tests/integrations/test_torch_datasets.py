@@ -150,3 +150,14 @@ def test_what_cannot_be_used_says_why():
     ]:
         with pytest.raises(bl.Error, match=message):
             bl.from_torch(dataset)
+
+
+def test_a_state_does_not_pass_for_another_fold():
+    def loader(rows):
+        fold = data.Subset([(float(row), row) for row in range(4)], rows)
+        return bl.Loader(bl.from_torch(fold, names=("x", "y")), 2, threads=1)
+
+    state = loader([0, 1]).state_dict()
+    loader(torch.arange(2)).load_state_dict(state)
+    with pytest.raises(bl.Error, match="data"):
+        loader([2, 3]).load_state_dict(state)

@@ -173,7 +173,17 @@ def _is_nested(kind: type) -> bool:
 
 class _TorchSamples(SampleFunction):
     def _digest(self, inputs: list[str]) -> str:
-        return digest(self.op.name, len(self))
+        reader: Any = self.op.fn
+        return _outline(reader.dataset)
+
+
+def _outline(dataset: Any) -> str:
+    """A digest of what can be known without reading rows, whose values may be random, or paths, which may move."""
+    if _reads_like(dataset, "torch.utils.data", "Subset"):
+        return digest(_outline(dataset.dataset), np.asarray(dataset.indices).astype(np.int64))
+    if _reads_like(dataset, "torch.utils.data", "ConcatDataset"):
+        return digest(*map(_outline, dataset.datasets))
+    return digest(type(dataset).__name__, len(dataset))
 
 
 def _row_by_row(dataset: Any, names: tuple[str, ...]) -> Dataset:

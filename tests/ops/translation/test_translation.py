@@ -3,6 +3,7 @@
 import functools
 import pickle
 import random
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -150,6 +151,15 @@ def test_other_steps_run_as_functions_on_what_they_expect(t):
     assert_same_values(t.Compose([t.PILToTensor(), t.RandomApply([torch.bitwise_not], 1)]), functions=1)
 
 
+def test_another_colour_space_is_never_taken_for_rgb():
+    to_hsv, to_rgb, crop = methodcaller("convert", "HSV"), methodcaller("convert", "RGB"), v1.CenterCrop(9)
+    for steps in [to_hsv, crop, to_rgb], [to_hsv, v1.Grayscale()], [to_hsv, v1.RandomApply([to_rgb])]:
+        with pytest.raises(bl.Error, match=r"HSV image.*Lambda"):
+            copies(2).map(image=v1.Compose(steps))
+    assert_same_values(v1.Compose([v1.Lambda(v1.Compose([to_hsv, crop, to_rgb])), crop]), functions=1)
+    assert_same_values(v1.Compose([to_hsv, to_hsv, crop, v1.PILToTensor()]), functions=2)
+
+
 def test_no_step_does_nothing_in_silence():
     ds = copies(1)
     for step in v2.GaussianNoise(), v2.RandomErasing(1), v2.JPEG(5), v2.ElasticTransform(200.0), v2.AugMix():
@@ -200,6 +210,8 @@ def test_mixing_goes_in_batch_ops():
     ds = copies(8, label=np.array(1)).map(image=v2.ToTensor())
     mixing = v2.RandomChoice([v2.CutMix(num_classes=3), v2.MixUp(alpha=0.2, num_classes=3)])
     np.testing.assert_allclose(bl.Loader(ds, 8, batch_ops=mixing).peek()["label"], [[0, 1, 0]] * 8)
+    with pytest.raises(bl.Error, match=r"labels_getter.*bl.MixUp\(1.0, label="):
+        bl.Loader(ds, 8, batch_ops=v2.MixUp(num_classes=3, labels_getter=lambda batch: batch["other"]))
     with pytest.raises(bl.Error, match=r"bl.MixUp\(mixup_alpha\).*label_smoothing"):
         bl.Loader(ds, 8, batch_ops=pytest.importorskip("timm.data").Mixup(num_classes=3))
 

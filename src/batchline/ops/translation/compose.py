@@ -1,7 +1,9 @@
 """Turning a list of steps into ops, while keeping track of what torchvision would be holding between them."""
 
+import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,6 +28,7 @@ TO_TENSOR = ("ToImage", "PILToTensor", "timm.MaybePILToTensor")
 TO_SCALED_TENSOR = ("ToTensor", "timm.MaybeToTensor")
 ALWAYS_SO = ("ToPureTensor", "ClampBoundingBoxes")  # of arrays, and of boxes after any op
 NEED_TENSORS = ("GaussianNoise", "LinearTransformation", "ToDtype", "ConvertImageDtype", "timm.RandomErasing")
+IGNORE_COLOURS = "Resize|Crop|Pad|Flip|Rotation|Affine|Perspective|Tensor|ToImage"
 REFUSED = {
     "UniformTemporalSubsample": "Choose the frames with bl.VideoClip(frames, stride) instead.",
     "ConvertBoundingBoxFormat": "Boxes are always left, top, right, bottom. Convert them last, in a function.",
@@ -84,6 +87,10 @@ class Translation:
         if not callable(step):
             raise Error(f"A step of a Compose must be callable, not {step!r:.80}.")
         name = library_name(step)
+        if name in ("MixUp", "CutMix") and _has_own_function(step):
+            raise Error(f'A labels_getter cannot run here. Name the field: bl.{name}({step.alpha}, label="...").')
+        if self.on_pillow and not re.search(IGNORE_COLOURS, name):
+            self._require_rgb(step)
         if self._add_conversion(step, name) or self._add_choice(step, name):
             return None
         if name in REFUSED:
@@ -94,6 +101,12 @@ class Translation:
         self.ops += ops
         is_function = any(isinstance(op, bl.Apply) for outer in ops for op in getattr(outer, "ops", ()))
         return self._note(step, is_function)
+
+    def _require_rgb(self, step: Any) -> None:
+        """Between ops an image is an array, which has lost Pillow's mode."""
+        for place, op in enumerate(self.ops):
+            if isinstance(op, TorchFunction) and not op.colour_step:
+                self.ops[place] = replace(op, colour_step=step_name(step))
 
     def _add_op(self, op: Op) -> None:
         self._settle()
@@ -221,6 +234,11 @@ def _inner_steps(step: Any) -> Sequence[Any] | None:
     if isinstance(result, list):
         _refuse_views(step, result)
     return None if result is None else [call.transform for call in result.calls]
+
+
+def _has_own_function(step: Any) -> bool:
+    held = [value for value in vars(step).values() if callable(value)]
+    return any(not getattr(inspect.getmodule(value), "__name__", "").startswith("torch") for value in held)
 
 
 def _refuse_views(step: Any, results: list[TracedImage]) -> NoReturn:

@@ -51,6 +51,7 @@ class TorchFunction(Op):
 
     steps: tuple[Any, ...]
     processes: bool = False
+    colour_step: str = ""  # a later step that reads the result's colours, and would take an array to be RGB
 
     takes_pictures = True
 
@@ -70,7 +71,7 @@ class TorchFunction(Op):
 
     def attach(self, column: Column, step: RandomStep) -> Column:
         column = _as_expected(column, step)
-        call = _StepCalls(self.steps, column.field)
+        call = _StepCalls(self, column.field)
         function = FunctionColumn(column, self._apply(call), step)
         if len(column):
             results = [values[0] for values in islice(trials(len(column), function.values), SIZE_TRIALS)]
@@ -84,7 +85,7 @@ class TorchFunction(Op):
             raise Error(f"it has no built-in op, so {listed(points)} cannot follow. Leave that out with ds.select.")
         columns = {**columns, image: _as_expected(columns[image], step)}
         fields = {name: column.field for name, column in columns.items()}
-        results = map_samples(columns, self._apply(_AnnotatedCalls(self.steps, fields)))
+        results = map_samples(columns, self._apply(_AnnotatedCalls(self, fields)))
         for name, column in results.items():
             given, found = fields[name], column.field
             if name == image:
@@ -151,7 +152,12 @@ def _of_any_size(field: Field) -> Field:
     return field.replace(shape=order.join(None, None, order.split(field.shape, 1)[2]))
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: Any, colour_step: str) -> Any:
+    if colour_step and isinstance(value, Image.Image) and value.mode in ("HSV", "YCbCr", "LAB", "CMYK"):
+        raise Error(
+            f"it gives a {value.mode} image, which {colour_step} would take to be RGB. Keep the steps that work in "
+            f"{value.mode} together, as one function: transforms.Lambda(transforms.Compose([...]))."
+        )
     if isinstance(value, Image.Image) and value.mode in ("P", "1"):  # as an array it would be the palette's indices
         value = value.convert("RGB" if value.mode == "P" else "L")
     if not isinstance(value, list | tuple):
@@ -165,15 +171,15 @@ def _as_array(value: Any) -> Any:
 class _StepCalls:
     """A function from an array of the field `image` to the result of the steps."""
 
-    def __init__(self, steps: tuple[Any, ...], image: Field) -> None:
-        self.steps, self.is_for_pillow = steps, _is_for_pillow(image)
-        self.__name__ = "+".join(map(step_name, steps))
+    def __init__(self, op: TorchFunction, image: Field) -> None:
+        self.steps, self.colour_step, self.is_for_pillow = op.steps, op.colour_step, _is_for_pillow(image)
+        self.__name__ = repr(op)
 
     def __call__(self, pixels: Any) -> Any:
         value = self._image(pixels)
         for step in self.steps:
             value = step(value, None)[0] if takes_target(step) else step(value)
-        return _as_array(value)
+        return _as_array(value, self.colour_step)
 
     def _image(self, pixels: Any) -> Any:
         if self.is_for_pillow:
@@ -184,9 +190,9 @@ class _StepCalls:
 class _AnnotatedCalls(_StepCalls):
     """The same on a sample of an image and its annotations. The target is a lone mask, or else a dict."""
 
-    def __init__(self, steps: tuple[Any, ...], fields: Mapping[str, Field]) -> None:
+    def __init__(self, op: TorchFunction, fields: Mapping[str, Field]) -> None:
         self.image, *self.names = fields
-        super().__init__(steps, fields[self.image])
+        super().__init__(op, fields[self.image])
         self.kinds = {name: field.kind for name, field in fields.items()}
         self.is_lone_mask = [(fields[name].kind, len(fields[name].shape)) for name in self.names] == [("mask", 2)]
 
@@ -214,7 +220,9 @@ class _AnnotatedCalls(_StepCalls):
         target = {self.names[0]: given} if self.is_lone_mask else given
         if (places := getattr(target.get("labels"), "places", None)) is not None:
             target |= {name: values[places] for name, values in entries.items() if target.get(name, values) is values}
-        return {self.image: _as_array(image)} | {name: np.asarray(target[name]) for name in self.names}
+        return {self.image: _as_array(image, self.colour_step)} | {
+            name: np.asarray(target[name]) for name in self.names
+        }
 
 
 @functools.cache
@@ -222,7 +230,7 @@ def _traced_labels() -> Any:
     """Detection scripts drop only the labels with a box. These show which are left, so that other entries follow."""
     import torch
 
-    class TracedLabels(torch.Tensor):
+    class TracedLabels(torch.Tensor):  # type: ignore[misc]
         places: Any = None
 
         def __getitem__(self, index: Any) -> Any:
