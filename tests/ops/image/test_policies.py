@@ -186,3 +186,8 @@ def test_a_row_is_the_same_in_any_batch_and_layout(op):
 def test_mistakes(make, message):
     with pytest.raises(bl.Error, match=message):
         make()
+
+
+def test_wide_numbers_are_not_rounded_for_the_sake_of_another_rows_warp():
+    column = mapped(noise(40, 8, 9, 3, dtype=np.float64), bl.TrivialAugmentWide(interpolation="bilinear"))
+    assert np.array_equal([column[row] for row in range(40)], column[:])

@@ -102,7 +102,13 @@ def warp(batch: NDArray[Any], field: Field, warps: Warps, interpolation: str, fi
     kernel = kernels.warp(images.dtype.type, lanes, taps)
     inverses = np.ascontiguousarray(warps.inverses)
     kernel(order.channels_last(images), order.channels_last(out), inverses, outside, fill is not None)
-    return to_dtype(out, batch.dtype) if taps > 1 else out.view(batch.dtype)
+    if taps == 1 or out.dtype == batch.dtype:
+        return out.view(batch.dtype)
+    result = to_dtype(out, batch.dtype)
+    if result.shape == batch.shape:  # float32 has also rounded the rows that were passed over
+        is_still = (inverses == np.eye(inverses.shape[1], 3)).all((1, 2))
+        result[is_still] = batch[is_still]
+    return result
 
 
 @dataclass(frozen=True)
