@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import batchline as bl
+from batchline.core.views import Retyped
 
 ROWS = 6
 IMAGES = np.random.default_rng(0).integers(0, 255, (ROWS, 20, 30, 3), np.uint8)
@@ -333,3 +334,16 @@ def test_a_mask_is_not_left_behind_by_floats_under_another_name(shape):
 
 def test_entries_take_an_op_that_their_image_gets_too():
     assert annotated().map(image=bl.Cast("float32"), kinds=bl.Cast("float32"))[0]["kinds"].dtype == np.float32
+
+
+@pytest.mark.parametrize("to", ["tfrecord", "webdataset", "parquet"])
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_exports_keep_rows_without_objects_among_rows_with_one(to, dtype, tmp_path):
+    counts = [1, 0, 1, 1, 0, 1]
+    objects = {"boxes": [1, 2, 5, 6], "labels": 3, "points": np.ones((2, 3)), "masks": np.ones((20, 30), dtype)}
+    fields = {name: [np.array([one])[:count] for count in counts] for name, one in objects.items()}
+    labels = bl.Dataset(fields)["labels"]
+    fields["labels"] = Retyped(labels, labels.field.replace(kind="class", classes=tuple("abcd")))
+    ds = bl.Dataset({"image": IMAGES, **fields}).annotate(boxes="boxes", points="points", mask="masks")
+    for ours, again in zip(ds, bl.open(bl.export(ds, tmp_path / "out", to)), strict=True):
+        assert all(np.array_equal(again[name], ours[name]) for name in objects)

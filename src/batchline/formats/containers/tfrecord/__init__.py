@@ -127,7 +127,9 @@ def _needs_step_sizes(feature: TfFeature) -> bool:
 def _declared_lists(source: Source) -> set[str]:
     """The features in which an empty list is a value, even if every other record has one same length."""
     exported = description.stored_fields(source) or {}
-    varying = {name for name, field in exported.items() if field.kind == "array" and None in field.shape}
+    kinds = "array", "class", "boxes", "points"
+    lists = {name for name, field in exported.items() if field.kind in kinds or field.holds_instances}
+    varying = {name for name in lists if None in exported[name].shape}
     filled = {name for name, value in source.fill.items() if isinstance(value, list) and not value}
     return filled | {name for name in varying if not is_raw_pixels(exported[name])}
 

@@ -8,6 +8,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from batchline.codecs.media import MEDIA
 from batchline.core.field import Field
 from batchline.core.ragged import Values
 from batchline.dataset.dataset import Dataset
@@ -35,7 +36,7 @@ def is_raw_pixels(field: Field) -> bool:
 
 
 def _encoder(name: str, field: Field) -> _Encoder:
-    if field.kind not in ("array", "class"):
+    if field.kind in MEDIA or not field.is_numeric:
         return BYTES_LIST, writing.row_bytes
     writing.check_flat(TARGET, name, field)
     if is_raw_pixels(field):
