@@ -126,7 +126,7 @@ def _is_sound(index: Arrays) -> bool:
     if "notes" in index:
         offsets.unpack(index["notes"])  # raises unless they are JSON
     if "counts" not in index:  # so it is no container's
-        return "index" not in index or (index["index"].dtype, index["index"].shape[1:]) == (np.int64, (2,))
+        return "index" not in index or (index["index"].dtype == np.int64 and index["index"].shape[1:] == (2,))
     counts, by_row = index["counts"], [index[name] for name in index if name.startswith(("offsets", "sizes", "skips"))]
     rows = sum(counts.tolist())
     for name, bounded in (("key_ends", "keys"), ("label_bounds", "labels")):
