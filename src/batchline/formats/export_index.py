@@ -117,7 +117,11 @@ def _records_of(files: list[RemoteFile], packed: bytes) -> list[tuple[RowChecksu
         if not is_sound or shard["outline"] != _outline(file):
             raise ValueError("it is damaged, or of other shards")
         starts = steps.cumsum(dtype=np.int64)
-        records.append((RowChecksums(starts, starts + sizes, values), recorded))
+        ends = starts + sizes.astype(np.int64)
+        edges = np.concatenate([[0], np.stack([starts, ends], 1).ravel(), [file.size]])
+        if (edges[1:] < edges[:-1]).any():
+            raise ValueError("its runs overlap, or leave the file")
+        records.append((RowChecksums(starts, ends, values), recorded))
     return records
 
 

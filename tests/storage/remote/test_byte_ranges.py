@@ -376,6 +376,7 @@ def test_a_forged_index_is_passed_over_or_refused(site, tmp_path, to):
         contents.append(out.getvalue())
     for content in contents:
         site.files["set/_batchline.index"] = MAGIC + zlib.compress(content)
+        cache.clear()  # which remembers that the shard was checked
         with suppress(bl.Error):
             ds = bl.open(url)
             assert np.array_equal(ds["image"][:], PIXELS[:3]) and len(ds["label"][:]) == len(ds.ids[:]) == 3
