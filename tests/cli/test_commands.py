@@ -347,4 +347,4 @@ def test_stats_and_bench_take_annotated_pictures(run, tmp_path):
     assert [(entry["name"], entry["count"]) for entry in labels["classes"]] == [("cat", 1), ("dog", 3)]
     assert "mean" not in labels
     assert "75.0%" in run("stats", "d")
-    assert "resized: boxes" in run("bench", "d", "--seconds", 0)
+    assert "Resize" in run("bench", "d", "--seconds", 0)

@@ -29,7 +29,7 @@ _DOCUMENT_SUFFIX = re.compile(
 )
 _DOCUMENT_NAME = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|makefile|(md|sha)\d+sums|_success|_(common_)?metadata|"
-    r"_(started|committed)_\w+|\w*submission\w*)(\..*)?|.*~"
+    r"_batchline\.index|_(started|committed)_\w+|\w*submission\w*)(\..*)?|.*~"
 )
 _ILLUSTRATION = re.compile(r"(preview|cover|banner|logo|thumbnail|teaser|overview|screenshot|samples|examples)\.\w+")
 _WEB_PAGE = re.compile(

@@ -128,7 +128,7 @@ def _preview(tree: RemoteTree, entries: Sequence[str]) -> None:
                 File.read(file, 0, 0)
 
     paths = [path for entry in entries for path in (tree.listing(entry) if entry[-1:] in ("", "/") else [entry])]
-    data = [path for path in paths if not (kind_by_name(path) or is_document(path) or path.endswith(INDEX))]
+    data = [path for path in paths if not (kind_by_name(path) or is_document(path))]
     if 1 < len(data) <= MOST_PREVIEWED:
         tasks = [partial(preview, path) for path in data]
         if len(folders := {path[: path.rfind("/") + 1] for path in data}) <= MOST_PREVIEWED_FOLDERS:
