@@ -8,10 +8,9 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
-pytest.importorskip("torch")
-
 
 def accuracy(script, *arguments):
+    pytest.importorskip("torch")
     result = subprocess.run([sys.executable, EXAMPLES / script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return float(re.findall(r"accuracy ([\d.]+)%", result.stdout)[-1])

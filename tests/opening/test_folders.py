@@ -183,10 +183,11 @@ def test_a_damaged_zip_member_fails_alone(make, kind):
 
 def test_opening_touches_few_files_and_keeps_little(make, monkeypatch):
     root = make.folder(make.pictures("a/0.png", "b/0.png"))
-    bl.open(root)
     for number in range(1, 3000):
         os.link(root / "a/0.png", root / f"b/{number}.png")
         os.link(root / "a/0.png", root / f"b/{number}.mask")
+        if number == 9:
+            bl.open(root)  # imports all that such a folder needs
     touched = []
     for name in ("open", "stat"):
         real = getattr(os, name)

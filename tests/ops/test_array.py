@@ -82,12 +82,13 @@ def test_a_batched_callable_sees_exactly_the_batches():
     assert {tuple(batch["x"]) for batch in bl.Loader(ds, 2)} == {(-0.5, 0.5)}
 
 
-def test_torchvision_transforms_need_pil(ds):
+def test_torchvisions_functions_need_pil_and_its_transforms_do_not(ds):
     transforms = pytest.importorskip("torchvision.transforms.v2")
-    for transform in transforms.RandomVerticalFlip(1), transforms.functional.vertical_flip:
-        with pytest.raises(bl.Error, match="pil=True"):
-            ds.map(image=[transform])
-        assert np.array_equal(ds.map(image=bl.Apply(transform, pil=True))["image"], IMAGES[:, ::-1])
+    transform, function = transforms.RandomVerticalFlip(1), transforms.functional.vertical_flip
+    with pytest.raises(bl.Error, match="pil=True"):
+        ds.map(image=[function])
+    for step in transform, bl.Apply(transform, pil=True), bl.Apply(function, pil=True):
+        assert np.array_equal(ds.map(image=[step])["image"], IMAGES[:, ::-1])
 
 
 def test_a_sample_function_runs_once_a_row(ds):

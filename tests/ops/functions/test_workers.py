@@ -130,7 +130,8 @@ def test_what_cannot_work_says_why():
 
 
 PROGRAM = """
-import os, sys, threading, time, batchline as bl
+import os, signal, sys, threading, time, batchline as bl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 def stall(x):
     if x:
         os.write(1, b"stalled\\n")
