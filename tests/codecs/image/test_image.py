@@ -304,6 +304,14 @@ def test_pillows_leniency_changes_no_outcome(stored, format, options, monkeypatc
         assert outcome(changed, True) == outcome(changed, False)
 
 
+def test_a_tiff_that_is_wider_than_its_jpeg_is_an_error():
+    data = saved(picture(300, 200), "TIFF", compression="jpeg", strip_size=20_000)
+    assert np.array_equal(decoded(data), by_pillow(data))
+    width = struct.pack("<HHII", 256, 3, 1, 200)
+    with pytest.raises(bl.RecordError, match="its pixels end early"):
+        decoded(data.replace(width, struct.pack("<HHII", 256, 3, 1, 240)))
+
+
 @pytest.mark.parametrize("lenient", [False, True])
 @pytest.mark.parametrize("end", [b"", b"\xff\xd9"])
 def test_a_cut_jpeg_that_is_left_to_pillow_is_an_error(end, lenient, monkeypatch):

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-WIDTH_TAG, HEIGHT_TAG = 256, 257
+WIDTH_TAG, HEIGHT_TAG, STRIP_ROWS_TAG, TILE_WIDTH_TAG, TILE_HEIGHT_TAG = 256, 257, 278, 322, 323
+STRIP_TAGS, TILE_TAGS = (273, 279), (324, 325)  # offsets and sizes
 GIF_FRAME_CONTROL, GIF_DISPOSAL_BITS = 0xF9, 0b11100
 
 # `Image.open` would try every plugin, some of which start other programs.
@@ -133,7 +134,21 @@ def _load_whole(image: "ImageFile", data: Buffer) -> None:
     if image.format == "TIFF":  # it consults the limit only if it has to allocate the pixels itself
         tags = image.getexif()
         image.im = PIL.Image.new(image.mode, (tags[WIDTH_TAG], tags[HEIGHT_TAG]), None).im
+        if image.info.get("compression") == "jpeg":
+            _check_jpeg_tiles(image.tag_v2, data)  # type: ignore[attr-defined]
     image.load()
+
+
+def _check_jpeg_tiles(tags: Any, data: Buffer) -> None:
+    """Where a TIFF's strip or tile holds too small a JPEG, libtiff before 4.7.2 leaves old memory in the pixels."""
+    width, height = tags[WIDTH_TAG], tags[HEIGHT_TAG]
+    columns, rows = tags.get(TILE_WIDTH_TAG, width), tags.get(TILE_HEIGHT_TAG, tags.get(STRIP_ROWS_TAG, height))
+    offsets, sizes = (tags[tag] for tag in (TILE_TAGS if TILE_WIDTH_TAG in tags else STRIP_TAGS))
+    corners = ((top, left) for top in range(0, height, rows) for left in range(0, width, columns))
+    for (top, left), offset, size in zip(corners, offsets, sizes, strict=False):
+        tile = _image_class(".jpg")(io.BytesIO(data[offset : offset + size])) if size else None
+        if tile and (tile.width < min(columns, width - left) or tile.height < min(rows, height - top)):
+            raise damaged("its pixels end early")
 
 
 def _first_frame_only(gif: Buffer) -> bytes:
