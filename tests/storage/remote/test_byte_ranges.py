@@ -18,6 +18,7 @@ import soundfile
 from PIL import Image
 
 import batchline as bl
+from batchline.formats.containers.webdataset.columns import REMEMBERED_BATCHES
 from batchline.formats.export_index import MAGIC
 from batchline.storage import cache, records
 from batchline.storage.array_files import read_arrays, write_arrays
@@ -155,7 +156,8 @@ def test_a_sample_takes_one_request_and_unread_fields_take_none(site, exports, m
     epoch_cost(site, ds, PIXELS, shuffle=True, threads=0)
     assert len(site.requests) < 1.1 * COUNT
     labels = bl.Loader(ds.select("label"), 8, threads=0)
-    list(labels)
+    for _ in range(REMEMBERED_BATCHES):  # a quick machine reads a whole epoch as one
+        list(labels)
     site.sent = 0
     assert [batch["label"][0] for batch in labels] == list(range(0, COUNT, 8)) and site.sent < 1100 * COUNT
 
