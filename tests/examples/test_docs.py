@@ -43,11 +43,11 @@ def run(page):
 
 @pytest.mark.parametrize("page", ["annotations", "augmentation", "datasets", "loader", "training", "dataiter"])
 def test_pages_that_need_no_files(page):
-    run(f"docs/{page}.md")
+    run(f"docs/reference/{page}.md")
 
 
 def test_old_recipes(users_folder):
-    assert run("docs/old-recipes.md")["labels"].tolist() == list(range(9))
+    assert run("docs/reference/old-recipes.md")["labels"].tolist() == list(range(9))
     assert len(list(Path("digits").rglob("*.png"))) == 9
 
 

@@ -25,6 +25,6 @@ def test_the_page_runs(tmp_path, monkeypatch):
     for name in "cat", "dog":
         (folder := tmp_path / "photos" / name).mkdir(parents=True)
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)).save(folder / "0.png")
-    page = (EXAMPLES.parent / "docs/pytorch.md").read_text().partition("## Trainers")[0]
+    page = (EXAMPLES.parent / "docs/reference/pytorch.md").read_text().partition("## Trainers")[0]
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert sorted(names["labels"].tolist()) == [0, 1]

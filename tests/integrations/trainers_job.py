@@ -16,7 +16,7 @@ from accelerate import Accelerator
 import batchline as bl
 from batchline.loader import seeds
 
-PAGE = (Path(__file__).parents[2] / "docs/pytorch.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/pytorch.md").read_text()
 ROWS, VALIDATION_ROWS, STOP = 29, 19, 8  # with batches of 3 on 2 ranks, an epoch has 5 steps
 RANK = int(os.environ["RANK"])
 

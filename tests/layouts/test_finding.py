@@ -1,4 +1,4 @@
-"""The mechanism of layouts, tried with the example of docs/custom-formats.md."""
+"""The mechanism of layouts, tried with the example of docs/reference/custom-formats.md."""
 
 import os
 import pickle
@@ -17,7 +17,7 @@ from batchline.layouts.base import BuiltSplit, LayoutMatch
 from batchline.opening.discovery import find_catalog
 from tests.dataset_files import names, numbers
 
-PAGE = Path(__file__).parents[2] / "docs" / "custom-formats.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "custom-formats.md"
 LISTS = {
     "lists/breeds.txt": b"\xef\xbb\xbfpug\r\nakita\r\n",
     "lists/train.txt": b"b pug\na akita\n\n",

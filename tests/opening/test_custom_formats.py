@@ -6,7 +6,7 @@ import pytest
 import batchline as bl
 from batchline.formats import registry
 
-PAGE = Path(__file__).parents[2] / "docs" / "custom-formats.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "custom-formats.md"
 
 
 def test_the_example_in_the_docs(tmp_path, monkeypatch):

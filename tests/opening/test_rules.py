@@ -1,4 +1,4 @@
-"""The six rules of docs/opening.md, on miniatures of the downloads that break them."""
+"""The six rules of docs/reference/opening.md, on miniatures of the downloads that break them."""
 
 import gzip
 import json
