@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-frameworks test-lowest test-processors lint wheel-check
+.PHONY: demo docs test test-frameworks test-lowest test-processors lint wheel-check
 
 demo: $(VENV)/has-core
 	$(BIN)/batchline demo
@@ -24,6 +24,10 @@ test-lowest:
 test-processors: $(VENV)/has-test
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi2 $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
+
+# The manual as a site, in build/site. A broken link or anchor fails it.
+docs: $(VENV)/has-docs
+	$(BIN)/python -m docsite
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

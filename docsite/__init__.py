@@ -1,0 +1,5 @@
+"""Builds the manual as a site: `make docs`."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
