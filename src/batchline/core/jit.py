@@ -240,9 +240,9 @@ def c_function(name: str, result: str, *arguments: str) -> Callable[..., int]:
 class _KernelFile:
     """One kernel's machine code in one file, which has a checksum and is renamed into place, so it needs no lock.
 
-    PRIVATE API: this class is batchline's one use of another library's private names, `CompileResult._reduce` and
-    `_rebuild`. Numba's own cache imports the whole compiler and SciPy before it loads anything, lies where a global
-    setting says, and runs damaged code unchecked. It is used only if `is_supported` finds that the names have moved.
+    PRIVATE API: this class calls Numba's `CompileResult._reduce` and `_rebuild`. Numba's own cache imports the whole
+    compiler and SciPy before it loads anything, lies where a global setting says, and runs damaged code unchecked.
+    That cache is used only if `is_supported` finds that the names have moved.
     """
 
     def __init__(self, name: str, dispatcher: Any) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.core.jit import register_later
 
@@ -75,6 +76,9 @@ class Operand:
         """A 64-bit integer in which bit `n` tells whether lane `n` holds `number`."""
         flags = self.builder.icmp_signed("==", self.value, self._like(number))
         return self._new(self.builder.bitcast(flags, _type(self.lanes or 1))).unsigned(64)
+
+    def leading_zeros(self) -> Self:
+        return self._new(self.builder.ctlz(self.value, _type(1)(False)))
 
     def trailing_zeros(self) -> Self:
         return self._new(self.builder.cttz(self.value, _type(1)(False)))
@@ -169,6 +173,11 @@ def _vector_bytes(context: Any) -> int:
     return WIDEST_VECTOR_BYTES if "+avx512bw" in features else 32 if "+avx2" in features else 16
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """The address of an array's first element."""
+    raise TypeError("Only a kernel can call address_of.")
+
+
 def record_at(address: int, dtype: np.dtype[np.void]) -> Any:
     """The record of this structured dtype that lies at an address."""
     raise TypeError("Only a kernel can call record_at.")
@@ -189,6 +198,10 @@ def call_with_three(function: int, first: int, second: int, third: int) -> int:
     raise TypeError("Only a kernel can call a function by its address.")
 
 
+def _emit_address_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ptrtoint(context.make_array(signature.args[0])(context, builder, arguments[0]).data, _type(64))
+
+
 def _emit_record_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
@@ -207,6 +220,7 @@ def _emit_call(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
 
 
+_define(address_of, lambda types, array: types.int64(array), _emit_address_of)
 _define(record_at, lambda types, _, dtype: dtype.dtype(types.int64, dtype), _emit_record_at)
 _define(rarely, lambda types, _: types.boolean(types.boolean), _emit_rarely)
 _define(call, _integers, _emit_call)

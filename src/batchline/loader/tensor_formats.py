@@ -91,43 +91,38 @@ def _is_picture(field: Field) -> bool:
 
 
 @routine
-def _rounded(bits: Any) -> Any:
-    """The upper half of a float32, rounded to nearest with ties to even. NaN stays NaN."""
+def _stored(bits: Any, rounds: bool) -> Any:
+    """A float32's bits or, if it `rounds`, their upper half: to nearest, with ties to even. NaN stays NaN."""
+    if not rounds:
+        return bits
     is_nan = np.uint32(bits & 0x7FFFFFFF) > np.uint32(0x7F800000)
     return np.uint16(0x7FC0) if is_nan else np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
-# The loops for a known number of channels are the ones that vectorise.
-
-
-@kernel()
-def _interleave_as_bfloat16(planes: FloatBitPlanes, out: OutHalfBits) -> None:
+@routine(forceinline=True)
+def _write_interleaved(planes: FloatBitPlanes, out: NDArray[Any], rounds: bool) -> None:
+    """The loops for a known number of channels are the ones that vectorise."""
     count, channels, pixels = planes.shape
     for image in range(count):
         source, target = planes[image], out[image]
         if channels == 1:
             for pixel in range(pixels):
-                target[pixel] = _rounded(source[0, pixel])
+                target[pixel] = _stored(source[0, pixel], rounds)
         elif channels == 3:
             for pixel in range(pixels):
                 for channel in range(3):
-                    target[3 * pixel + channel] = _rounded(source[channel, pixel])
+                    target[3 * pixel + channel] = _stored(source[channel, pixel], rounds)
         else:
             for pixel in range(pixels):
                 for channel in range(channels):
-                    target[channels * pixel + channel] = _rounded(source[channel, pixel])
+                    target[channels * pixel + channel] = _stored(source[channel, pixel], rounds)
+
+
+@kernel()
+def _interleave_as_bfloat16(planes: FloatBitPlanes, out: OutHalfBits) -> None:
+    _write_interleaved(planes, out, True)
 
 
 @kernel()
 def _interleave(planes: FloatBitPlanes, out: OutFloatBits) -> None:
-    count, channels, pixels = planes.shape
-    for image in range(count):
-        source, target = planes[image], out[image]
-        if channels == 3:
-            for pixel in range(pixels):
-                for channel in range(3):
-                    target[3 * pixel + channel] = source[channel, pixel]
-        else:
-            for pixel in range(pixels):
-                for channel in range(channels):
-                    target[channels * pixel + channel] = source[channel, pixel]
+    _write_interleaved(planes, out, False)

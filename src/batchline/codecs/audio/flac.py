@@ -335,6 +335,4 @@ def _top_bits(word: Operand, count: Operand) -> Operand:
 
 @machine_code
 def _leading_zeros(word: Operand) -> Operand:
-    from llvmlite import ir
-
-    return Operand(word.builder, word.builder.ctlz(word.value, ir.IntType(1)(False)), word.vector_bytes)
+    return word.leading_zeros()

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.jit import Floats, Ints, OutFloats, kernel, routine
-from batchline.core.vectors import Operand, fill_64_bytes, machine_code
+from batchline.core.vectors import Operand, address_of, fill_64_bytes, machine_code
 from batchline.ops.audio.fourier import energy_spectrum
-from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes, address_of, aligned_zeros
+from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes, aligned_zeros
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular", "symmetric")  # the last is Kaldi's alone
 REFLECT, CONSTANT, REPLICATE, CIRCULAR, SYMMETRIC = range(5)

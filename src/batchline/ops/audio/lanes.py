@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core.jit import Floats, routine
 from batchline.core.vectors import Operand
 
 LANES = 16
@@ -17,12 +16,6 @@ def aligned_zeros(size: int) -> NDArray[np.float32]:
     """Floats that begin at a cache line, since a vector that straddles two is slow to load."""
     memory = np.zeros(size + LANES, np.float32)
     return memory[-memory.ctypes.data % REAL_BYTES // 4 :][:size]
-
-
-@routine
-def address_of(array: Floats) -> int:
-    """The address of an array's first float, as a signed integer."""
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 class RealLanes:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from batchline.codecs.audio.clips import FLOAT32, as_floats
 from batchline.core.jit import Floats, Ints, OutFloats, kernel, routine
-from batchline.core.vectors import Operand, copy_64_bytes, fill_64_bytes, machine_code
-from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes, address_of, aligned_zeros
+from batchline.core.vectors import Operand, address_of, copy_64_bytes, fill_64_bytes, machine_code
+from batchline.ops.audio.lanes import LANES, REAL_BYTES, RealLanes, aligned_zeros
 
 # A sinc under a Kaiser window, which passes nine tenths of the band and is 80 dB down at its edge.
 SINC_TAPS, SINC_CUTOFF, KAISER_BETA = 96, 0.946, 7.86

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.jit import Ints, OutBytes, Seeds, array_type, kernel
-from batchline.core.vectors import Operand, call, machine_code, prefetch, record_at
+from batchline.core.vectors import Operand, address_of, call, machine_code, prefetch, record_at
 from batchline.ops.image.changes import AMOUNT, CONTRAST, HUE, KIND, NOTHING, RADIUS_ACROSS, RADIUS_DOWN, TASK, Changes
 from batchline.ops.image.kernels import Doubles2D, typed_kernel, uniform, unit
-from batchline.ops.image.kernels.simd import address_of, copy_bytes, pointer
+from batchline.ops.image.kernels.simd import copy_bytes, pointer
 
 Factors = Annotated[NDArray[np.float32], array_type(np.float32, 2)]
 InChanges = Annotated[Changes, array_type(np.float64, 3)]

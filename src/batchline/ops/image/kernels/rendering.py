@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from batchline.core.jit import Bytes, Floats, Ints, helper
-from batchline.core.vectors import call, prefetch
+from batchline.core.vectors import address_of, call, prefetch
 from batchline.ops.image.kernels import HelperDecorator, ImageView, InPlans, Ints2D, typed_kernel
 from batchline.ops.image.kernels.resampling import is_padded, picked, resized
 from batchline.ops.image.kernels.simd import (
     LANES,
-    address_of,
     gather,
     interleave,
     keep_alive,

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from batchline.core.jit import OutInts2D, helper, kernel
-from batchline.core.vectors import prefetch
+from batchline.core.vectors import address_of, prefetch
 from batchline.ops.image.kernels import ImageView, InPlans
 from batchline.ops.image.kernels.simd import (
     LANES,
     WEIGHT_BITS,
     WIDE_LANES,
     add_weighted,
-    address_of,
     empty_sum,
     peek,
     size_of,

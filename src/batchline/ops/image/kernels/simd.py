@@ -1,8 +1,8 @@
 """Vectors for kernels, where the auto-vectoriser fails: short runs, interleaved channels and transposes.
 
 All but `look_up` is portable LLVM IR, which the compiler splits to fit the processor's registers.
-Memory is named by integer byte addresses, and need not be aligned. What takes only integers, and so
-needs no Numba type, is in `core.vectors`.
+Memory is named by integer byte addresses, and need not be aligned. What needs no
+Numba type of its own is in `core.vectors`.
 """
 
 from collections.abc import Callable, Iterable
@@ -62,16 +62,6 @@ def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
 def size_of(_: Any, dtype: Any) -> Any:
     """The bytes in a number of this type, as a constant."""
     return types.int64(dtype), lambda *_: _I64(dtype.dtype.bitwidth // 8)
-
-
-@intrinsic
-def address_of(_: Any, array: Any) -> Any:
-    """The address of an array's first element."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
-
-    return types.int64(array), build
 
 
 @intrinsic

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.core.jit import array_type, helper
+from batchline.core.vectors import address_of
 from batchline.ops.image.kernels import HelperDecorator, images_type, typed_kernel
-from batchline.ops.image.kernels.simd import address_of, keep_alive, peek, store
+from batchline.ops.image.kernels.simd import keep_alive, peek, store
 
 Inverses = Annotated[NDArray[np.float64], array_type(np.float64, 3)]
 
