@@ -6,8 +6,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import batchline as bl
@@ -15,7 +13,7 @@ from batchline.core.field import class_field
 from batchline.core.memory import ArrayColumn
 from batchline.report.check import Inspection
 from batchline.report.sheet import font_for
-from batchline.report.stats import dataset_stats, find_duplicates
+from batchline.report.stats import dataset_stats
 from batchline.report.tiles import chosen_rows, tiles
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (300, 9, 14, 3), np.uint8)
@@ -115,20 +113,6 @@ def test_clips_of_several_rates_are_measured_and_drawn(tmp_path):
     assert audio["rates"] == {8000: 1, 16000: 1}
     assert [tile.note for tile in tiles(ds, np.arange(2))] == ["#0, 0.5 s", "#1, 2 s"]
     assert not list(Inspection().problems(ds))
-
-
-@given(st.lists(st.lists(st.integers(1, 40), max_size=30), min_size=1, max_size=3))
-def test_duplicates_match_a_plain_count(splits):
-    found = find_duplicates({str(n): np.array(values, np.uint64) for n, values in enumerate(splits)})
-    wanted = {}
-    for n, values in enumerate(splits):
-        wanted[n, n] = len(values) - len(set(values))
-        wanted |= {(n, other): sum(value in splits[other] for value in values) for other in range(n)}
-    counts = {(int(entry["split"]), int(entry["same_as_split"])): entry["rows"] for entry in found}
-    assert counts == {pair: count for pair, count in wanted.items() if count}
-    for entry in found:
-        own, other = splits[int(entry["split"])], splits[int(entry["same_as_split"])]
-        assert all(own[example["row"]] == other[example["same_as_row"]] for example in entry["examples"])
 
 
 def test_a_pass_keeps_no_records_in_memory(tmp_path):

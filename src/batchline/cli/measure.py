@@ -20,13 +20,14 @@ STAGE_WORDS = {"read": "reading", "decode": "decoding"}
 
 
 @click.command()
+@click.option("--near-duplicates", is_flag=True, help="Also find resized and recompressed copies of pictures.")
 @json_option
 @source_options
-def stats(source: SourceArguments, as_json: bool) -> None:
+def stats(source: SourceArguments, near_duplicates: bool, as_json: bool) -> None:
     """Measure class balance, mean, std and sizes, and find duplicates."""
     from batchline.report.stats import dataset_stats
 
-    report = dataset_stats(source.open_all())
+    report = dataset_stats(source.open_all(), near_duplicates=near_duplicates)
     if as_json:
         print_json(report)
         return
@@ -43,7 +44,13 @@ def stats(source: SourceArguments, as_json: bool) -> None:
             if "classes" in field:
                 _print_balance(name, field["classes"])
         say()
-    _print_duplicates(report["duplicates"])
+    _print_duplicates(report["duplicates"], "Exact duplicates", "the same as", "also in", "=")
+    if near_duplicates:
+        _print_duplicates(
+            report["near_duplicates"], "Near-duplicates", "much like", "with a near copy in", "~"
+        )
+        if not any(field["kind"] in ("image", "video") for s in report["splits"] for field in s["fields"].values()):
+            say("Only pictures and videos have near copies. Sound, text and numbers are compared exactly.", "yellow")
 
 
 def _facts(field: dict[str, Any]) -> list[tuple[str, str]]:
@@ -95,14 +102,20 @@ def _print_balance(name: str, classes: list[dict[str, Any]]) -> None:
     print_table(lines, header=[name, unit, "share", ""], numbers=[1, 2])
 
 
-def _print_duplicates(duplicates: list[dict[str, Any]]) -> None:
-    say("Exact duplicates" if duplicates else "No exact duplicates.", "bold")
+def _print_duplicates(duplicates: list[dict[str, Any]], title: str, within: str, across: str, sign: str) -> None:
+    def print_pairs(pairs: list[dict[str, Any]]) -> None:
+        for pair in pairs[:LISTED_DUPLICATES]:
+            say(f"    row {pair['row']} ({pair['id']}) {sign} row {pair['same_as_row']} ({pair['same_as_id']})", "dim")
+
+    say(title if duplicates else f"No {title.lower()}.", "bold")
     for found in duplicates:
-        split, other = found["split"], found["same_as_split"]
-        where = "the same as an earlier row" if split == other else f"also in {other}"
+        split, other, relabelled = found["split"], found["same_as_split"], found["labels_differ"]
+        where = f"{within} an earlier row" if split == other else f"{across} {other}"
         say(f"  {split_heading(split, found['rows'])} {where}", "" if split == other else "red")
-        for example in found["examples"][:LISTED_DUPLICATES]:
-            say("    row {row} ({id}) = row {same_as_row} ({same_as_id})".format(**example), "dim")
+        print_pairs(found["examples"])
+        if relabelled["rows"]:
+            say(f"    The labels differ in {relabelled['rows']:,} of them:", "red")
+            print_pairs(relabelled["examples"])
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +33,14 @@ class Problem(NamedTuple):
 
 
 class Inspection:
-    """Finds the problems of one split after another, and keeps what it has seen of them all."""
+    """Finds the problems of one split after another, and keeps what it has seen of them all.
 
-    def __init__(self) -> None:
-        self.rows = 0
+    `on_batch(split, rows, batch)` is called on worker threads with the rows that could be read, in place of a progress
+    bar. What it raises ends the pass.
+    """
+
+    def __init__(self, on_batch: Callable[[str | None, Rows, dict[str, Values]], None] | None = None) -> None:
+        self.rows, self.on_batch = 0, on_batch
         self.rates: dict[str, set[int]] = {}  # by audio field
         self.channels: dict[str, set[int]] = {}
 
@@ -45,7 +49,8 @@ class Inspection:
         self.rows += len(ds)
         ds = Dataset(links.with_mask(ds.columns), ids=ds.ids)
         file_faults: set[str] = set()
-        for found in scan(ds, lambda rows: self._check(ds, rows), description=f"Checking {split or 'rows'}"):
+        description = "" if self.on_batch else f"Checking {split or 'rows'}"
+        for found in scan(ds, lambda rows: self._check(ds, split, rows), description=description):
             for error, is_of_file in found:
                 cause = str(error)
                 fault = cause.partition(": ")[2]  # less the row's number
@@ -67,15 +72,18 @@ class Inspection:
             if len(values) > 1
         ]
 
-    def _check(self, ds: Dataset, rows: Rows) -> list[tuple[Error, bool]]:
+    def _check(self, ds: Dataset, split: str | None, rows: Rows) -> list[tuple[Error, bool]]:
         try:
             readable, batch, errors = read_readable(
                 Dataset(for_reports(ds.columns), ids=ds.ids), rows, fixed_keys(len(rows))
             )
         except Error as error:
             if len(rows) == 1:
+                error.row = int(rows[0])
                 return [(error.with_traceback(None), True)]
-            return [found for row in np.split(rows, len(rows)) for found in self._check(ds, row)]
+            return [found for row in np.split(rows, len(rows)) for found in self._check(ds, split, row)]
+        if self.on_batch:
+            self.on_batch(split, readable, batch)
         for name, field in ds.fields.items():
             if field.kind == "audio":
                 self.rates.setdefault(name, set()).update([clip.rate for clip in batch[name]])

@@ -1,9 +1,8 @@
 """What a dataset holds, from one pass over it: class balance, value ranges, sizes and duplicates."""
 
-import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from dataclasses import field as default
 from typing import Any
@@ -11,40 +10,56 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.media import MEDIA
 from batchline.codecs.video.column import for_reports
 from batchline.core.errors import RecordError
 from batchline.core.field import Field, class_name
+from batchline.core.progress import progress
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.loader.recovery import read_readable
+from batchline.report.duplicates import DuplicateFinder, Matches, plain_values
 
 Report = dict[str, Any]
 
 BLOCK = 1 << 16  # values at a time, which fit the processor's cache as float64
-
-Hashes = NDArray[np.uint64]
-
-UNREAD = 0  # the hash of a row that could not be read
 EXAMPLES = 10
-BUCKETS = 64  # sorting one at a time keeps the working memory small
 
 
-def dataset_stats(splits: Splits) -> Report:
+def dataset_stats(splits: Splits, *, near_duplicates: bool = False) -> Report:
     """The report of `batchline stats`: figures for each field of each split, and the duplicates."""
-    reports, hashes = [], {}
-    for split, ds in splits.items():
-        report, hashes[split] = _split_stats(ds, split)
-        reports.append(report)
-    duplicates = find_duplicates(hashes)
-    for found in duplicates:
-        for example in found["examples"]:
-            example["id"] = splits[found["split"]].ids[example["row"]]
-            example["same_as_id"] = splits[found["same_as_split"]].ids[example["same_as_row"]]
-    return {"splits": reports, "duplicates": duplicates}
+    finder = DuplicateFinder(splits, near=near_duplicates)
+    report = {"splits": [_split_stats(ds, split, finder) for split, ds in splits.items()]}
+    with progress("Comparing rows", None) as advance:
+        matches = finder.matches(advance)
+    report["duplicates"] = [_matches_report(splits, found) for found in matches if not found.is_near]
+    if near_duplicates:
+        report["near_duplicates"] = [_matches_report(splits, found) for found in matches if found.is_near]
+    return report
+
+
+def _matches_report(splits: Splits, found: Matches) -> Report:
+    def pairs(slots: Iterable[int]) -> list[Report]:
+        return [
+            {
+                "row": (row := int(found.rows[slot])),
+                "same_as_row": (same_as_row := int(found.same_as_rows[slot])),
+                "id": splits[found.split].ids[row],
+                "same_as_id": splits[found.same_as_split].ids[same_as_row],
+            }
+            for slot in slots
+        ]
+
+    relabelled = np.flatnonzero(found.labels_differ)
+    return {
+        "split": found.split,
+        "same_as_split": found.same_as_split,
+        "rows": len(found.rows),
+        "examples": pairs(range(len(found.rows))[:EXAMPLES]),
+        "labels_differ": {"rows": len(relabelled), "examples": pairs(relabelled[:EXAMPLES])},
+    }
 
 
 @dataclass(frozen=True)
@@ -109,18 +124,13 @@ def _merge(totals: dict[Any, Moments], key: object, moments: Moments) -> None:
     totals[key] = totals[key] + moments if key in totals else moments
 
 
-def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
-    compared = compared_fields(ds.fields)
-    hashes = np.full(len(ds), UNREAD, np.uint64)
-
+def _split_stats(ds: Dataset, split: str | None, finder: DuplicateFinder) -> Report:
     def read(names: Iterable[str], rows: Rows) -> tuple[Rows, dict[str, Values], list[RecordError]]:
         return read_readable(Dataset(for_reports(ds.select(*names).columns), ids=ds.ids), rows, fixed_keys(len(rows)))
 
     def measure(rows: Rows) -> tuple[int, dict[str, _Tally]]:
         readable, batch, errors = read(ds.fields, rows)
-        if errors:
-            readable, batch, _ = read(compared, rows)
-        hashes[readable] = row_hashes([_plain(ds[name].field, batch[name]) for name in compared])
+        finder.add(split, readable, batch)
         if errors:  # an empty cell must not keep the rest of its row out of the figures
             batch = {name: read([name], rows)[1][name] for name in ds.fields}
         with np.errstate(all="ignore"):
@@ -133,13 +143,7 @@ def _split_stats(ds: Dataset, split: str | None) -> tuple[Report, Hashes]:
             for name, tally in tallies.items():
                 totals[name].add(tally)
         fields = {name: _field_report(field, totals[name]) for name, field in ds.fields.items()}
-    return {"name": split, "rows": len(ds), "unreadable": unreadable, "fields": fields}, hashes
-
-
-def _plain(field: Field, values: Values) -> Values:
-    if field.kind == "video":
-        return [np.array([strip.length, strip.checksum, *strip.frames.shape[1:]]) for strip in values]
-    return [clip.samples for clip in values] if field.kind == "audio" else values
+    return {"name": split, "rows": len(ds), "unreadable": unreadable, "fields": fields}
 
 
 def _tally(field: Field, values: Values) -> _Tally:
@@ -149,7 +153,7 @@ def _tally(field: Field, values: Values) -> _Tally:
             tally.add(_tally(field.replace(kind="image", shape=field.shape[1:]), strip.frames))
         return tally
     rates = [clip.rate for clip in values] if field.kind == "audio" else []
-    tally, values = _Tally(), _plain(field, values)
+    tally, values = _Tally(), plain_values(field, values)
     if field.kind == "class":
         flat = values if isinstance(values, np.ndarray) else np.concatenate([value.ravel() for value in values])
         labels, counts = np.unique(flat, return_counts=True)
@@ -207,57 +211,3 @@ def _number(value: float) -> float | None:
     if not math.isfinite(value):
         return None
     return int(value) if float(value).is_integer() else float(value)
-
-
-def compared_fields(fields: Mapping[str, Field]) -> list[str]:
-    """What makes two rows the same: their media, or else all but their labels, which may well differ."""
-    media = [name for name, field in fields.items() if field.kind in MEDIA]
-    return media or [name for name, field in fields.items() if field.kind != "class"] or list(fields)
-
-
-def row_hashes(columns: list[Values]) -> Hashes:
-    digests = bytearray()
-    for values in zip(*columns, strict=True):
-        state = hashlib.sha1(usedforsecurity=False)
-        for value in values:
-            if isinstance(value, str | list):
-                value = ascii(value).encode()
-            state.update(b"%a" % (len(value) if isinstance(value, bytes) else value.shape,))
-            state.update(value if isinstance(value, bytes) else np.ascontiguousarray(value).data)
-        digests += state.digest()[:8]
-    return np.frombuffer(digests, np.uint64)
-
-
-def find_duplicates(hashes: Mapping[str | None, Hashes]) -> list[dict[str, Any]]:
-    """For each split, its rows that repeat an earlier row of its own, and those that are also in an earlier split."""
-    counts: Counter[tuple[str | None, str | None]] = Counter()
-    examples: dict[tuple[str | None, str | None], list[tuple[int, int]]] = {}
-    for bucket in range(BUCKETS):
-        firsts: dict[str | None, tuple[Hashes, NDArray[np.intp]]] = {}
-        for split, of_split in hashes.items():
-            rows = np.flatnonzero(of_split.view(np.uint8)[::8] & (BUCKETS - 1) == bucket)
-            rows = rows[of_split[rows] != UNREAD]
-            if not len(rows):
-                continue
-            own = of_split[rows]
-            distinct, first = np.unique(own, return_index=True)
-            firsts[split] = distinct, rows[first]
-            for other, (distinct, first_rows) in firsts.items():
-                at = distinct.searchsorted(own).clip(max=len(distinct) - 1)
-                repeats = np.flatnonzero((distinct[at] == own) & ((other != split) | (first_rows[at] != rows)))
-                counts[split, other] += len(repeats)
-                pairs = zip(rows[repeats[:EXAMPLES]].tolist(), first_rows[at[repeats[:EXAMPLES]]].tolist(), strict=True)
-                examples.setdefault((split, other), []).extend(pairs)
-    return [
-        {
-            "split": split,
-            "same_as_split": other,
-            "rows": counts[split, other],
-            "examples": [
-                {"row": row, "same_as_row": first} for row, first in sorted(examples[split, other])[:EXAMPLES]
-            ],
-        }
-        for split in hashes
-        for other in hashes
-        if counts[split, other]
-    ]
