@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import publishing, report
 from benchmarks.data import Data
 from benchmarks.environments import DEFAULT_WORK, ROOT
 from benchmarks.jobs import JOBS
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=DEFAULT_WORK, metavar="DIR", help="holds environments and data")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the data")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="0 only makes the data")
-    parser.add_argument("--publish", action="store_true", help="write each job's latest figures to the docs and chart")
+    parser.add_argument("--publish", action="store_true", help="write each job's latest figures to the pages and chart")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"unknown jobs {sorted(unknown)}; the known ones are {', '.join(JOBS)}")
@@ -39,7 +39,7 @@ def measure(jobs: list[str], data: Data, rounds: int) -> None:
         saved = {"rounds": rounds, "figures": run_job(JOBS[job], data, rounds)}
         (data.folder / f"{job}.json").write_text(json.dumps(saved))
         print(*(result.line() for result in latest(job, data)[1]), sep="\n", flush=True)
-    print(f"\n{report.conditions(data.work, data.seed, {rounds})}")
+    print(f"\n{report.conditions(data.work, data.seed)}")
     if failed := [job for job in jobs if any(result.failed for result in latest(job, data)[1])]:
         raise SystemExit(f"A contender failed in: {' '.join(failed)}")
 
@@ -47,18 +47,10 @@ def measure(jobs: list[str], data: Data, rounds: int) -> None:
 def publish(data: Data) -> None:
     if missing := [job for job in JOBS if not (data.folder / f"{job}.json").exists()]:
         raise SystemExit(f"These jobs have not been run with this seed: {' '.join(missing)}")
-    rounds, by_job = zip(*(latest(job, data) for job in JOBS), strict=True)
-    results = [result for results in by_job for result in results]
-    if any(result.failed for result in results):
-        raise SystemExit("A contender failed in its job's latest run. Run that job again.")
-    lines = [
-        report.HEADER,
-        *(result.line() for result in results),
-        "",
-        report.conditions(data.work, data.seed, {*rounds}),
-    ]
-    report.rewrite_table(ROOT / "docs" / "performance.md", "\n".join(lines))
-    (ROOT / "docs" / "performance.svg").write_text(report.chart(results))
+    runs = {job: latest(job, data) for job in JOBS}
+    results = [result for _, results in runs.values() for result in results]
+    rounds = {job: count for job, (count, _) in runs.items()}
+    publishing.publish(ROOT, results, rounds, report.conditions(data.work, data.seed))
 
 
 def latest(job: str, data: Data) -> tuple[int, list[report.Result]]:

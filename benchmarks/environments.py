@@ -35,11 +35,13 @@ REQUIREMENTS = {
     "tf": ["tensorflow-cpu"],
     "mx": ["mxnet==1.9.1", "numpy==1.23.5"],
 }
-# Keeps the peers from looking for cloud hosts, and TensorFlow from logging its start.
+# Keeps the peers from looking for outside hosts, and TensorFlow from logging its start.
 VARIABLES = {
     "PYTHONDONTWRITEBYTECODE": "",  # or a checkout would compile its modules at every launch, unlike an installed peer
+    "PYTHONPATH": str(ROOT / "src"),  # environments may be shared with another checkout
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 

@@ -1,5 +1,6 @@
 """Ways to measure a contender, from inside its process."""
 
+import multiprocessing
 import os
 import statistics
 import tempfile
@@ -23,6 +24,22 @@ def rate(feed: Feed) -> Figures:
     while (seconds := time.perf_counter() - start) < LEAST_SECONDS:
         rows += rows_in(feed())
     return {"samples/s": rows / seconds}
+
+
+def rates(feed_of: Callable[[str], Feed], names: Iterable[str]) -> Figures:
+    """The rate of each named feed, in a forked process of its own, so that they share only imports and inputs."""
+    context = multiprocessing.get_context("fork")
+
+    def rate_of(name: str) -> float:
+        result = context.Value("d")
+        child = context.Process(target=lambda: setattr(result, "value", rate(feed_of(name))["samples/s"]))
+        child.start()
+        child.join()
+        if child.exitcode:
+            raise RuntimeError(f"{name} failed")
+        return result.value
+
+    return {name: rate_of(name) for name in names}
 
 
 def training_rate(feed: Feed) -> Figures:

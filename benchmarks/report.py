@@ -1,4 +1,4 @@
-"""The table of results, and the chart of its headline rows."""
+"""A row's result, and the conditions of a run."""
 
 import os
 import platform
@@ -11,12 +11,18 @@ from benchmarks.environments import REQUIREMENTS
 from benchmarks.running import Row
 
 HEADER = "| Job | batchline | Peer | Ratio | Target | Met |\n|---|--:|--:|--:|--:|---|"
-START, END = "<!-- table: python -m benchmarks --publish -->", "<!-- end of table -->"
 PEER_PACKAGES = (
     "torch",
     "torchvision",
     "torchaudio",
     "librosa",
+    "albumentations",
+    "av",
+    "torchcodec",
+    "webdataset",
+    "grain",
+    "lhotse",
+    "timm",
     "mlx-data",
     "pillow",
     "datasets",
@@ -50,18 +56,29 @@ class Result:
             return self.ratio >= self.row.target
         return self.ours >= self.row.target if self.more_is_better else self.ours <= self.row.target
 
-    def line(self) -> str:
+    @property
+    def our_cell(self) -> str:
+        return f"{number(self.ours)} {self.row.unit}"
+
+    @property
+    def peer_cell(self) -> str:
+        return f"{self.row.peer.name}: {number(self.peer)}" if self.row.peer else ""
+
+    def line(self, hidden: int = 0) -> str:
+        """`hidden` leaves out that many figures, from the left, because they stand in the manual."""
         row = self.row
-        if row.peer is None:
-            peer, ratio, target = "", "", f"{'≥' if self.more_is_better else '≤'} {row.target:,}"
-        else:
-            peer, target = f"{row.peer.name}: {_number(self.peer)}", f"{row.target:g}x"
-            ratio = "" if self.failed else f"{self.ratio:.2f}x"
+        target = f"{row.target:g}x" if row.peer else f"{'≥' if self.more_is_better else '≤'} {row.target:,}"
         met = "failed" if self.failed else "yes" if self.met else "**no**"
-        return f"| {row.title} | {_number(self.ours)} {row.unit} | {peer} | {ratio} | {target} | {met} |"
+        figures = [self.our_cell, self.peer_cell, f"{self.ratio:.2f}x" if row.peer and not self.failed else ""]
+        figures[:hidden] = ["manual", row.peer.name if row.peer else "", ""][:hidden]
+        return table_line(row.title, *figures, target, met)
 
 
-def conditions(work: Path, seed: int, rounds: set[int]) -> str:
+def table_line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def conditions(work: Path, seed: int) -> str:
     """The hardware and the versions."""
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -73,50 +90,12 @@ def conditions(work: Path, seed: int, rounds: set[int]) -> str:
                 versions.setdefault(name, found.version)
     return (
         f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores, {memory:.0f} GiB, "
-        f"{platform.system()}, Python {platform.python_version()}. Seed {seed}; "
-        f"rounds: {' or '.join(map(str, sorted(rounds)))}.\n"
+        f"{platform.system()}, Python {platform.python_version()}. Seed {seed}.\n"
         f"{', '.join(f'{name} {version}' for name, version in versions.items())}."
     )
 
 
-def rewrite_table(page: Path, table: str) -> None:
-    before, rest = page.read_text().split(START)
-    page.write_text(f"{before}{START}\n\n{table}\n\n{END}{rest.split(END)[1]}")
-
-
-def chart(results: list[Result]) -> str:
-    """Bars of batchline's rate over the peer's, on a white card that reads on light and dark pages."""
-    shown = [result for result in results if result.row.headline]
-    width, left, top, step = 780, 225, 52, 52
-    scale = 330 / max(1, *(result.ratio for result in shown))
-    parts = [_text(20, 30, "Samples a second, beside other loaders", size=16, bold=True)]
-    for number, result in enumerate(shown):
-        y = top + number * step
-        parts.append(_text(20, y + 21, result.row.headline))
-        bars = ("batchline", result.ratio, result.ours, "#1f6feb"), (result.row.peer.name, 1, result.peer, "#b6bec8")
-        for offset, (name, length, rate, colour) in zip((0, 19), bars, strict=True):
-            label = f"{length:.1f}x  {name}, {_number(rate)}" if offset == 0 else f"{name}, {_number(rate)}"
-            parts.append(
-                f'<rect x="{left}" y="{y + offset}" width="{length * scale:.1f}" height="16" rx="2" fill="{colour}"/>'
-            )
-            parts.append(_text(left + length * scale + 8, y + offset + 12.5, label, size=12, bold=offset == 0))
-    height = top + len(shown) * step
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-            ' font-family="Helvetica, Arial, sans-serif" fill="#1f2328">',
-            f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>',
-            *parts,
-            "</svg>\n",
-        ]
-    )
-
-
-def _text(x: float, y: float, words: str, size: int = 14, bold: bool = False) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{size}" font-weight="{700 if bold else 400}">{words}</text>'
-
-
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     """Three significant digits, which is already more than runs agree on."""
     if value is None:
         return "?"

@@ -12,10 +12,12 @@ from typing import Self
 
 from benchmarks.data import Data
 from benchmarks.environments import ROOT, python_of, variables
+from benchmarks.headlines import Headline
 from benchmarks.measures import scratch
 from benchmarks.workloads import Figures
 
 TIMEOUT_SECONDS = 300
+LARGEST_WARMED_BYTES = 4 * 10**9  # jobs on more than this see to the page cache themselves
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Row:
     peer: Run | None
     target: float
     unit: str = "samples/s"
-    headline: str | None = None  # its name in the chart, if it is shown there
+    headline: Headline | None = None
+    drawback: str | None = None  # why batchline loses, which puts a loss under the manual's "Where others win"
+    figure: str | None = None  # its name among the runs' figures, if that is not the unit
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Job:
 
 def run_job(job: Job, data: Data, rounds: int) -> list[tuple[float | None, float | None]]:
     """For each row, the median figures of batchline and of the peer. A run that fails gives None."""
-    if job.temporary:
-        data.need(job.temporary)
+    for name in filter(None, [*job.data.split(), job.temporary]):
+        _warm_page_cache(data.need(name))
     results: dict[Run, list[Figures | None]] = {run: [] for row in job.rows for run in (row.ours, row.peer) if run}
     for _ in range(rounds):
         for run, figures in results.items():
@@ -63,10 +67,22 @@ def run_job(job: Job, data: Data, rounds: int) -> list[tuple[float | None, float
     if job.temporary:
         shutil.rmtree(data.folder / job.temporary)
 
-    def median(run: Run | None, unit: str) -> float | None:
-        return None if run is None or None in results[run] else statistics.median(one[unit] for one in results[run])
+    def median(run: Run | None, row: Row) -> float | None:
+        if run is None or None in results[run]:
+            return None
+        return statistics.median(one[row.figure or row.unit] for one in results[run])
 
-    return [(median(row.ours, row.unit), median(row.peer, row.unit)) for row in job.rows]
+    return [(median(row.ours, row), median(row.peer, row)) for row in job.rows]
+
+
+def _warm_page_cache(folder: Path) -> None:
+    """Otherwise the first contender would wait for the disk, and the others would not."""
+    files = {path.stat().st_ino: path for path in folder.rglob("*") if path.is_file()}.values()
+    if sum(path.stat().st_size for path in files) <= LARGEST_WARMED_BYTES:
+        for path in files:
+            with path.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
 
 
 def _settled_figures(run: Run, data: Data) -> Figures | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.running import Run
+from benchmarks.running import Row, Run
 
 SAME = 0.9  # the target for two figures that should be equal, leaving room for noise
 
@@ -39,3 +39,9 @@ def launch(run: Run, *, first: bool = False) -> Run:
 
 def training(run: Run) -> Run:
     return run.but(measure="training_rate", environment="torch")
+
+
+def single_op_rows(our_module: str, peer_module: str, names: tuple[str, ...]) -> list[Row]:
+    """A row for each op of the two modules' `single_ops`."""
+    runs = ours_in(our_module)("single_ops", *names), peers_in(peer_module)("albumentations", "single_ops", *names)
+    return [Row(f"`{name}` alone, on one thread", *runs, 1, figure=name) for name in names]

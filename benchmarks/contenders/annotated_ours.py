@@ -1,13 +1,16 @@
 """batchline's side of the jobs on annotated photos."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import batchline as bl
 from benchmarks.contenders.augmentation_ours import AS_FLOATS
 from benchmarks.contenders.pictures_in_memory import pictures
-from benchmarks.workloads import Feed
+from benchmarks.measures import rates
+from benchmarks.workloads import Feed, Figures
 
 
 def segment(data: Path) -> Feed:
@@ -22,7 +25,11 @@ def detect(data: Path, jitters: bool) -> Feed:
     return lambda: ((images, targets) for images, *targets in loader)
 
 
-def one_op(data: Path, name: str) -> Feed:
+def single_ops(data: Path, *names: str) -> Figures:
+    return rates(partial(_one_op, pictures(data)), names)
+
+
+def _one_op(images: Any, name: str) -> Feed:
     op = {
         "RandomHorizontalFlip": bl.RandomHorizontalFlip(1),
         "RandomVerticalFlip": bl.RandomVerticalFlip(1),
@@ -35,7 +42,7 @@ def one_op(data: Path, name: str) -> Feed:
         "RandomIoUCrop": bl.RandomIoUCrop(),
         "Letterbox": bl.Letterbox((256, 320)),
     }[name]
-    ds = bl.Dataset({"image": pictures(data)}).with_index()
+    ds = bl.Dataset({"image": images}).with_index()
     if name == "RandomIoUCrop":
         ds = ds.assign(boxes=np.tile([40, 50, 160, 180], (len(ds), 1))).annotate(boxes="boxes")
     loader = bl.Loader(ds.map(image=op), 64, threads=0, ragged="list")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from PIL import Image
 
 from benchmarks.contenders.augmentation_peers import _albumentations
 from benchmarks.contenders.pictures_in_memory import pictures
-from benchmarks.workloads import MEAN, STD, Feed
+from benchmarks.measures import rates
+from benchmarks.workloads import MEAN, STD, Feed, Figures
 
 
 def albumentations_segment(data: Path) -> Feed:
@@ -82,9 +84,14 @@ def _detections(data: Path, load: Callable[..., Any]) -> Feed:
     return _feed(Samples(rows, [0] * len(rows), lambda row: load(*row)), 16, collate_fn=collate)
 
 
-def albumentations_one_op(data: Path, name: str) -> Feed:
+def single_ops(data: Path, *names: str) -> Figures:
+    _albumentations()
+    return rates(partial(_one_op, pictures(data)), names)
+
+
+def _one_op(images: Any, name: str) -> Feed:
     """The results are not even put together into batches."""
-    (ops, cv2), images = _albumentations(), pictures(data)
+    ops, cv2 = _albumentations()
     boxes = {"bboxes": np.array([[40, 50, 160, 180, 0]], np.float32)} if name == "RandomIoUCrop" else {}
     op = {
         "RandomHorizontalFlip": ops.HorizontalFlip(p=1),

@@ -1,10 +1,13 @@
 """batchline's side of the augmentation jobs."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import batchline as bl
 from benchmarks.contenders.pictures_in_memory import pictures
-from benchmarks.workloads import MEAN, STD, Feed
+from benchmarks.measures import rates
+from benchmarks.workloads import MEAN, STD, Feed, Figures
 
 AS_FLOATS = bl.Normalize(MEAN, STD), bl.ChannelsFirst()
 
@@ -25,8 +28,12 @@ def views(data: Path) -> Feed:
     return bl.Loader(ds, 32, shuffle=True, unpack=("big", "small")).__iter__
 
 
-def one_op(data: Path, name: str) -> Feed:
+def single_ops(data: Path, *names: str) -> Figures:
+    return rates(partial(_one_op, pictures(data)), names)
+
+
+def _one_op(images: Any, name: str) -> Feed:
     arguments = {"RandomAdjustSharpness": [2], "RandomPosterize": [4], "RandomSolarize": [128]}.get(name, [])
     op = bl.GaussianBlur(9) if name == "GaussianBlur" else getattr(bl, name)(*arguments, p=1)
-    ds = bl.Dataset({"image": pictures(data)}).with_index().map(image=op)
+    ds = bl.Dataset({"image": images}).with_index().map(image=op)
     return bl.Loader(ds, 64, threads=0, unpack=("image", "index")).__iter__

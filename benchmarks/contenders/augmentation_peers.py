@@ -1,16 +1,15 @@
 """torchvision and albumentations on the augmentation jobs."""
 
-import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.contenders.pictures_in_memory import pictures
-from benchmarks.workloads import MEAN, STD, Feed
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks a server for its latest version
+from benchmarks.measures import rates
+from benchmarks.workloads import MEAN, STD, Feed, Figures
 
 
 def modern(data: Path) -> Feed:
@@ -49,8 +48,13 @@ def views(data: Path) -> Feed:
     return lambda: ((images[0], labels) for images, labels in feed())
 
 
-def one_op(data: Path, name: str) -> Feed:
-    ops, images = _albumentations()[0], pictures(data)
+def single_ops(data: Path, *names: str) -> Figures:
+    _albumentations()
+    return rates(partial(_one_op, pictures(data)), names)
+
+
+def _one_op(images: Any, name: str) -> Feed:
+    ops, _ = _albumentations()
     op = {
         "GaussianBlur": ops.GaussianBlur((9, 9), (0.1, 2), p=1),
         "RandomAdjustSharpness": ops.Sharpen(p=1),

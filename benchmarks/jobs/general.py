@@ -1,5 +1,6 @@
 """Jobs on arrays, containers, tables, memory and start-up."""
 
+from benchmarks.headlines import Headline
 from benchmarks.running import Job, Row, Run
 from benchmarks.runs import SAME, launch, limits, mlx, ours, plain, tf, torch, training
 from benchmarks.workloads import SMALL_SHARDS
@@ -13,12 +14,12 @@ SCANNED = {f"big_shards/{name}": f"2 GB of {CONTAINERS[name]}" for name in ("tfr
 # fmt: off
 JOBS = {
     "mnist": Job("fashion", [
-        Row("`mnist`, batch 256", ours("mnist", 256), tf("mnist"), 2, headline="MNIST"),
-        Row("`mnist`, batch 256", ours("mnist", 256), plain("NumPy loop", "mnist", 256), 1.5),
+        Row("`mnist`, batch 256", ours("mnist", 256), tf("mnist"), 2, headline=Headline.MNIST),
+        Row("`mnist`, batch 256", ours("mnist", 256), plain("NumPy loop", "mnist", 256), 1.5, headline=Headline.MNIST),
         Row("`mnist`, batch 32", ours("mnist", 32), plain("NumPy loop", "mnist", 32), 1),
     ]),
     "cifar": Job("cifar", [
-        Row("`cifar`", ours("cifar"), mlx("cifar"), 7, headline="CIFAR, crop and flip"),
+        Row("`cifar`", ours("cifar"), mlx("cifar"), 7, headline=Headline.CIFAR),
     ]),
     "augment": Job("cifar", [
         Row("`cifar` with affine, jitter and erasing",
@@ -29,11 +30,11 @@ JOBS = {
         for name, title in CONTAINERS.items()
     ]),
     "mel": Job("recordings", [
-        Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2),
-        Row("WAV to log-mel", ours("log_mel"), torch("librosa", "librosa_log_mel"), 2, headline="WAV to log-mel"),
+        Row("WAV to log-mel", ours("log_mel"), torch("torchaudio", "torchaudio_log_mel"), 2, headline=Headline.MEL),
+        Row("WAV to log-mel", ours("log_mel"), torch("librosa", "librosa_log_mel"), 2, headline=Headline.MEL),
     ]),
     "examples": Job("small_examples", [
-        Row("1M small TFRecord Examples", ours("small_examples"), tf("small_examples"), 2, headline="Small TFRecords"),
+        Row("1M small TFRecord Examples", ours("small_examples"), tf("small_examples"), 2),
     ]),
     "ndarrayiter": Job("fashion", [
         Row("`NDArrayIter`, shuffled", ours("ndarray_iter"), Run("MXNet", "mxnet_io.ndarray_iter", (), "mx"), 5),
@@ -110,7 +111,8 @@ JOBS = {
     "tables": Job("", temporary="large_tables", rows=[
         row for name, title in [("rows.jsonl", "1 GB of JSONL"), ("rows.csv", "475 MB of CSV")] for row in (
             Row(f"First open of {title}", limits("table", name),
-                limits("datasets_table", name, name="datasets", environment="torch"), 1, "s"),
+                limits("datasets_table", name, name="datasets", environment="torch"), 1, "s",
+                drawback="Every cell is checked before a column gets its type. Later opens use the cache."),
             Row(f"Memory, first open of {title}", limits("table", name), None, 400, "MB"),
         )
     ]),

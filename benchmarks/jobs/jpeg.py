@@ -1,5 +1,6 @@
 """Jobs on JPEG files."""
 
+from benchmarks.headlines import Headline
 from benchmarks.running import Job, Row
 from benchmarks.runs import launch, mlx, ours, ours_in, tf, torch
 
@@ -8,9 +9,10 @@ jpeg = ours_in("jpeg")
 # fmt: off
 JOBS = {
     "photos": Job("photos", [
-        Row("`photos`, once indexed", ours("photos"), mlx("photos"), 3.2, headline="JPEG photos, random crop"),
-        Row("`photos`, once indexed", ours("photos"), tf("photos").but(name="tf.data, no antialiasing"), 2.5,
-            headline="JPEG photos, random crop"),
+        Row("`photos`, once indexed", ours("photos"), mlx("photos"), 3.2, headline=Headline.PHOTOS),
+        Row("`photos`, once indexed", ours("photos"), tf("photos"), 2.5, headline=Headline.PHOTOS),
+        Row("`photos`, first epoch", ours("first_photo_epoch"), mlx("photos"), 2, headline=Headline.FIRST_EPOCH),
+        Row("`photos`, first epoch", ours("first_photo_epoch"), tf("photos"), 2, headline=Headline.FIRST_EPOCH),
         Row("`photos`, first epoch",
             ours("first_photo_epoch"), ours("photos_by_libjpeg", name="libjpeg-turbo, whole"), 1.6),
         Row("`photos`, index against data", ours("first_photo_epoch"), None, 5, "%"),
@@ -27,10 +29,10 @@ JOBS = {
             ours("evaluation", "large_photos", 8), torch("torchvision", "evaluation", "large_photos", 8), 4),
     ]),
     "pairs": Job("faces voices", [
-        Row("`pairs`", ours("pairs"), mlx("pairs"), 2, headline="Faces with voices"),
+        Row("`pairs`", ours("pairs"), mlx("pairs"), 2, headline=Headline.PAIRS),
     ]),
     "tiny": Job("tiny", [
-        Row("`tiny`", ours("tiny"), mlx("tiny"), 2, headline="64-pixel JPEGs"),
+        Row("`tiny`", ours("tiny"), mlx("tiny"), 2),
     ]),
     "gil": Job("photos tiny", [
         Row("`photos` beside a busy Python thread", jpeg("beside_busy_thread"), ours("photos", name="alone"), 0.35),

@@ -2,22 +2,21 @@
 
 from benchmarks.running import Job, Row, Run
 
+SEEDING = "`bl.from_torch` seeds three random generators for each row, so that its draws repeat."
 
-def row(title: str, function: str, target: float) -> Row:
+
+def row(title: str, function: str, target: float, drawback: str | None = None) -> Row:
     subject = f"pytorch_users.{function}"
-    return Row(
-        title, Run("batchline", subject, (True,), "torch"), Run("DataLoader", subject, (False,), "torch"), target
-    )
+    ours, peer = Run("batchline", subject, (True,), "torch"), Run("DataLoader", subject, (False,), "torch")
+    return Row(title, ours, peer, target, drawback=drawback)
 
 
+# fmt: off
 JOBS = {
-    "opaque-photos": Job("photos", [row("An opaque dataset of photos, on two workers", "opaque_photos", 1)]),
-    "opaque-cifar": Job(
-        "cifar",
-        [
-            row("An opaque dataset of small pictures, on two workers", "opaque_cifar", 1),
-            row("An opaque dataset that only indexes tensors, on two workers", "opaque_rows", 1),
-        ],
-    ),
+    "opaque-photos": Job("photos", [row("Your own PyTorch `Dataset` class, on photos", "opaque_photos", 1)]),
+    "opaque-cifar": Job("cifar", [
+        row("Your own PyTorch `Dataset` class, on 32-pixel pictures", "opaque_cifar", 1, SEEDING),
+        row("Your own PyTorch `Dataset` class, which only indexes tensors", "opaque_rows", 1),
+    ]),
     "timm": Job("photos", [row("timm's `rand-m9-mstd0.5` on an `ImageFolder`", "timm_folder", 4)]),
 }

@@ -9,7 +9,7 @@ ours, peer = ours_in("speech_ours"), peers_in("speech_peers")
 JOBS = {
     "fbank": Job("utterances", [
         Row("FLAC to fbank with speed changes and SpecAugment, in 200-second batches",
-            ours("fbank"), peer("lhotse", "lhotse_fbank"), 2.5, headline="FLAC to fbank"),
+            ours("fbank"), peer("lhotse", "lhotse_fbank"), 2.5),
     ]),
     "segments": Job("long_recordings", [
         row for suffix in ("wav", "flac") for row in (

@@ -1,5 +1,6 @@
 """Jobs on tokenized text."""
 
+from benchmarks.headlines import Headline
 from benchmarks.running import Job, Row, Run
 
 OURS = Run("batchline", "packing.ours")
@@ -9,8 +10,8 @@ JOBS = {
     "packed": Job(
         "corpora",
         [
-            Row(TITLE, OURS, Run("Grain", "packing.grain_packed", (0,), "torch"), 10),
-            Row(TITLE, OURS, Run("Grain, 2 workers", "packing.grain_packed", (2,), "torch"), 10),
+            Row(TITLE, OURS, Run(name, "packing.grain_packed", (workers,), "torch"), 10, headline=Headline.TOKENS)
+            for name, workers in [("Grain", 0), ("Grain, 2 workers", 2)]
         ],
     ),
 }

@@ -1,5 +1,8 @@
 import ast
 import importlib
+import re
+import shutil
+from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -19,7 +22,7 @@ def test_every_job_names_data_and_contenders_that_exist(module):
         assert all(module("data").maker(name) for name in [*job.data.split(), *filter(None, [job.temporary])])
         for run in filter(None, (run for row in job.rows for run in (row.ours, row.peer))):
             file, function = run.subject.split(".")
-            tree = ast.parse((ROOT / "benchmarks" / "contenders" / f"{file}.py").read_text())
+            tree = ast.parse((ROOT / "benchmarks" / "contenders" / f"{file}.py").read_text("utf-8"))
             assert function in [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
             assert hasattr(module("measures"), run.measure)
 
@@ -41,12 +44,52 @@ def test_a_row_is_judged_in_its_unit_s_direction(module, unit, ours, peer, endin
     assert module("report").Result(row, ours, peer).line() == f"| job | {ending}"
 
 
-def test_publishing_changes_only_the_table_and_draws_bars_to_scale(module, tmp_path):
-    report, page = module("report"), tmp_path / "page.md"
-    page.write_text(f"above\n{report.START}\nold\n{report.END}\nbelow")
-    report.rewrite_table(page, "new")
-    assert page.read_text() == f"above\n{report.START}\n\nnew\n\n{report.END}\nbelow"
+@pytest.fixture
+def publish(module, tmp_path):
+    """Publishes every job into copies of the pages, and gives the manual's page, the benchmarks' and the chart."""
+    paths = "docs/performance.md", "benchmarks/README.md", "docs/performance.svg"
+    for path in paths:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / path, tmp_path / path)
 
-    result = report.Result(module("jobs").JOBS["cifar"].rows[0], 900, 300)
-    _, ours, peer = ElementTree.fromstring(report.chart([result])).findall("{*}rect")
-    assert float(ours.get("width")) == pytest.approx(3 * float(peer.get("width")))
+    def run(figures):
+        rows = [row for job in module("jobs").JOBS.values() for row in job.rows]
+        results = [module("report").Result(row, *figures(row)) for row in rows]
+        module("publishing").publish(tmp_path, results, {"mnist": 3, "cifar": 1, "zip": 1}, "A machine.")
+        return [(tmp_path / path).read_text("utf-8") for path in paths]
+
+    return run
+
+
+def test_a_headline_is_set_against_its_fastest_peer_and_drawn_to_scale(module, publish):
+    peers = {"tf.data": 300, "NumPy loop": 600}
+    manual, _, chart = publish(lambda row: (900, row.peer and peers.get(row.peer.name, 100)))
+    assert "| MNIST | 900 | NumPy loop | 600 | 1.5x |" in manual
+    assert "| CIFAR, crop and flip | 900 | mlx-data | 100 | 9.0x |" in manual
+    assert "| JPEG photos, random crop | 900 | tf.data | 300 | 3.0x |" in manual
+    widths = [float(bar.get("width")) for bar in ElementTree.fromstring(chart).findall("{*}rect")]
+    assert len(widths) == len(module("headlines").Headline)
+    assert widths[1] == pytest.approx(6 * widths[0], rel=0.01)
+
+
+def test_each_figure_stands_on_one_page(publish):
+    numbers = defaultdict(lambda: 100_000 * (101 + len(numbers)))  # one for each thing that is measured
+    manual, rest, _ = publish(lambda row: (numbers[row.ours, row.figure or row.unit], row.peer and 7))
+    assert [number for number in numbers.values() if (f"| {number:,} " in manual) == (f"| {number:,} " in rest)] == []
+    assert "Rounds: 1; 3 for `mnist`." in rest
+
+
+def test_a_drawback_is_listed_only_while_the_peer_wins(publish):
+    assert "First open of 475 MB of CSV | 9 s | datasets: 3 | Every cell" in publish(lambda row: (9, 3))[0]
+    manual, rest, _ = publish(lambda row: (3, 9))
+    assert "475 MB of CSV" not in manual
+    assert "First open of 475 MB of CSV | 3 s | datasets: 9 | 3.00x | 1x | yes" in rest
+
+
+def test_publishing_keeps_the_prose_and_refuses_a_failed_headline(publish):
+    def prose(page):
+        return re.sub(r"(?s)--publish -->.*?<!-- end", "", page)
+
+    assert prose(publish(lambda row: (2, 1))[0]) == prose((ROOT / "docs/performance.md").read_text("utf-8"))
+    with pytest.raises(SystemExit, match="failed"):
+        publish(lambda row: (2, None if row.headline else 1))
