@@ -7,7 +7,7 @@ import pytest
 from batchline.codecs.audio import Clip
 from batchline.codecs.media import MEDIA, kind_by_head, kind_by_name, unread_format
 from batchline.core.field import Field
-from batchline.report.tiles import THUMBNAILS
+from batchline.report.pictures import picture_of
 
 ROWS = {"image": np.zeros((4, 4, 3), np.uint8), "audio": Clip(np.zeros(9, np.float32), 8000, str)}
 ROWS["video"] = np.zeros((2, 4, 4, 3), np.uint8)
@@ -20,7 +20,8 @@ def test_each_kind_recognises_and_draws_what_it_writes(kind):
         (data,) = kind.encode([ROWS[kind.name]], field, file_type, None)
         assert kind.sniff(data) == f".{file_type}"
         assert kind_by_head(data[:64]) == kind_by_name(f"a.b/c.{file_type.upper()}") == kind.name
-    assert THUMBNAILS[kind.thumbnail](ROWS[kind.name], field).mode == "RGB"
+    shape = getattr(ROWS[kind.name], "shape", (None,))
+    assert picture_of(ROWS[kind.name], field.replace(shape=shape)).mode == "RGB"
 
 
 def test_names_alone_tell_unread_formats():

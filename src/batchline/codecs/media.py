@@ -6,7 +6,7 @@ A codec is imported only when it is first called, so that listing a folder needs
 from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from batchline.core.column import Column
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class MediaKind:
-    """How the files of one kind of field are recognised, decoded, written and drawn."""
+    """How the files of one kind of field are recognised, decoded and written."""
 
     name: "Kind"  # which is also the usual name of such a field
     noun: str  # for one file, in messages
@@ -27,7 +27,6 @@ class MediaKind:
     file_types: tuple[str, ...]  # that `encode` writes; the first is exact
     # Takes rows as `with_clips` gives them, their field, a file type and a quality.
     encode: Callable[["Values", "Field", str, int | None], list[bytes]]
-    thumbnail: Literal["picture", "waveform"]  # a key of `report.tiles.THUMBNAILS`
     hugging_face_type: str
 
 
@@ -55,7 +54,6 @@ _KINDS = (
         column=_lazy("image:EncodedImages"),
         file_types=("png", "jpg", "webp"),
         encode=_lazy("media:encode_pictures"),
-        thumbnail="picture",
         hugging_face_type="Image",
     ),
     MediaKind(
@@ -66,7 +64,6 @@ _KINDS = (
         column=_lazy("audio:EncodedAudio"),
         file_types=("wav",),
         encode=_lazy("audio.uncompressed:encode_clips"),
-        thumbnail="waveform",
         hugging_face_type="Audio",
     ),
     MediaKind(
@@ -77,7 +74,6 @@ _KINDS = (
         column=_lazy("video.column:EncodedVideos"),
         file_types=("mp4",),
         encode=_lazy("video.encode:encode_videos"),
-        thumbnail="picture",
         hugging_face_type="Video",
     ),
 )

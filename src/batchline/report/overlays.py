@@ -1,33 +1,50 @@
 """Masks, boxes and points, drawn on the thumbnail of their image."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
-from batchline.core.field import Field
+from batchline.core.field import ANNOTATIONS, Field
 
 # Hues a golden angle apart, so that neighbouring numbers differ most.
 COLOURS = np.array([ImageColor.getrgb(f"hsv({number * 137.5 % 360},90%,100%)") for number in range(61)], np.uint8)
 POINT_COLOUR = 255, 255, 0
 STROKES = 128  # a line is this many times thinner than the thumbnail is long
 
-Mark = tuple[NDArray[Any], Field, NDArray[Any] | None]  # a value, its field, and the class of each object
+
+class Mark(NamedTuple):
+    """One row's mask, boxes or points."""
+
+    value: NDArray[Any]
+    field: Field
+    labels: NDArray[Any] | None  # the class of each box
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        """The labels, if there is one for each box."""
+        return self.labels if self.labels is not None and np.size(self.labels) == self.value.size // 4 else None
+
+
+def colour_of(number: int) -> tuple[int, ...]:
+    """The RGB of a class, or of a mask's value."""
+    return tuple(COLOURS[number % len(COLOURS)].tolist())
 
 
 def overlaid(picture: Image.Image, size: tuple[int, int], marks: Iterable[Mark]) -> Image.Image:
     """The thumbnail of an image of this height and width, with its masks, and over these its boxes and points."""
     scale, stroke = np.divide(picture.size, size[::-1]), max(1, round(max(picture.size) / STROKES))
-    for value, field, labels in sorted(marks, key=lambda mark: ["mask", "boxes", "points"].index(mark[1].kind)):
+    for mark in sorted(marks, key=lambda mark: ANNOTATIONS.index(mark.field.kind)):
+        value, field, _ = mark
         if field.kind == "mask":
-            picture = _tinted(picture, _numbers(value, field), scale)
+            picture = _tinted(picture, mask_numbers(value, field), scale)
         elif field.kind == "boxes":
-            numbers = labels if labels is not None and len(labels) == len(value) else np.zeros(len(value), int)
-            for corners, number in zip(_within_reach(value.reshape(-1, 2, 2) * scale), numbers, strict=True):
-                colour = tuple(COLOURS[number % len(COLOURS)].tolist())
-                ImageDraw.Draw(picture).rectangle(np.sort(corners, 0).ravel().tolist(), outline=colour, width=stroke)
+            boxes = _within_reach(value.reshape(-1, 2, 2) * scale)
+            numbers = [0] * len(boxes) if mark.classes is None else np.ravel(mark.classes).tolist()
+            for corners, number in zip(boxes, numbers, strict=True):
+                ImageDraw.Draw(picture).rectangle(np.sort(corners, 0).ravel().tolist(), None, colour_of(number), stroke)
         else:
             for x, y in _within_reach(value[value[..., 2] > 0][:, :2] * scale).tolist():
                 reach = 1.5 * stroke if stroke > 1 else 1
@@ -40,7 +57,7 @@ def _within_reach(places: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.nan_to_num(places).clip(-1 << 12, 1 << 12))
 
 
-def _numbers(mask: NDArray[Any], field: Field) -> NDArray[Any]:
+def mask_numbers(mask: NDArray[Any], field: Field) -> NDArray[Any]:
     """One (height, width) array in which 0 is the background, and each class or object has a number."""
     if mask.dtype.kind == "f":
         mask = np.rint(np.nan_to_num(mask))

@@ -8,11 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from batchline.core.errors import whole_number
-from batchline.core.field import class_name
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.report.console import console, print_table, say, split_heading
-from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles
+from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles, value_text
 
 LARGEST_SIDE = 32
 GAP = 2
@@ -84,10 +83,8 @@ def _caption(tile: Tile) -> Text:
 
 
 def _print_values(ds: Dataset, count: int) -> None:
-    def cell(name: str, value: object) -> str:
-        field = ds.fields[name]
-        text = class_name(field, int(value)) if isinstance(value, np.integer) and field.classes else str(value)
-        return text if len(text) <= CELL_LENGTH else f"{text[: CELL_LENGTH - 3]}..."
-
-    rows = [[row, *(cell(*item) for item in ds[row].items())] for row in range(min(count, len(ds)))]
+    rows = [
+        [row, *(value_text(value, ds[name].field, CELL_LENGTH) for name, value in ds[row].items())]
+        for row in range(min(count, len(ds)))
+    ]
     print_table(rows, header=["row", *ds.fields], numbers=[0])
