@@ -19,7 +19,7 @@ nav:
       - guides/speech-faces-video.md
       - guides/many-gpus.md
       - guides/making-it-faster.md
-  - Datasets: well-known-datasets.md
+  - Well-known datasets: well-known-datasets.md
   - Reference:
       - Reading:
           - reference/opening.md
