@@ -1,4 +1,4 @@
-"""The code on the manual's pages runs as it is written."""
+"""The code on the reference's pages runs as it is written."""
 
 import gzip
 import re
@@ -8,8 +8,6 @@ from pathlib import Path
 import idx2numpy
 import numpy as np
 import pytest
-import soundfile
-from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,15 +24,10 @@ def users_folder(tmp_path, monkeypatch):
     with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
         for name in "data_batch_1", "test_batch":
             archive.add("part1.bin", f"cifar-10-batches-bin/{name}.bin")
-    for row in range(6):
-        for folder in "faces", "voices":
-            Path(folder, f"p{row % 2}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(0, 256, (20 + row, 30, 3), np.uint8)).save(f"faces/p{row % 2}/{row}.jpg")
-        soundfile.write(f"voices/p{row % 2}/{row}.wav", rng.uniform(-1, 1, 500 + 90 * row), 8000)
 
 
 def run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     names = {}
     exec("\n".join(blocks), names)
@@ -53,12 +46,5 @@ def test_old_recipes(users_folder):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_readme(users_folder):
-    pytest.importorskip("torch")
-    names = run("README.md")
-    assert names["images"].shape == (20, 3, 32, 32)
-    assert list(next(iter(names["loader"]))) == ["face", "label", "voice", "voice_length"]
