@@ -46,6 +46,14 @@ _HOMES = {
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
+# PyTorch's names that a newcomer tries first.
+_INSTEAD = {
+    "Compose": "Write a list: ds.map(image=[op, op]).",
+    "DataLoader": "Write bl.Loader(ds, batch_size).",
+    "ImageFolder": "Write bl.open(path).",
+    "ToTensor": 'Write the ops bl.Normalize(), bl.ChannelsFirst(), and give the Loader to="torch".',
+}
+
 if TYPE_CHECKING:
     from batchline import dataiter as dataiter
     from batchline.core.column import Column as Column
@@ -132,7 +140,8 @@ else:
         if name == "dataiter":
             return importlib.import_module(f"{__name__}.dataiter")
         if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            hint = f". {_INSTEAD[name]}" if name in _INSTEAD else ""
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
         globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
         return value
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from batchline.core.column import Column
-from batchline.core.errors import unknown_name
+from batchline.core.errors import Error, unknown_name
 from batchline.dataset.dataset import Dataset
 from batchline.formats.labels import shared_classes
 from batchline.formats.split_names import in_order, usual_names
@@ -43,6 +43,8 @@ def open(
     ['cat', 'dog']
     >>> train = bl.open("flowers.zip", split="train")  # doctest: +SKIP
     """
+    if callable(options.get("transform")):
+        raise Error("A transform goes to the opened dataset: bl.open(path).map(image=transform).")
     if _is_object(source):
         return _open_object(source, split, format, classes, label, **options)
     return find_catalog(source, format, **options).open(split, classes, label)

@@ -71,7 +71,8 @@ class Apply(Op):
         if isinstance(self.fn, type) and issubclass(self.fn, Op):
             raise Error(f"bl.{self.fn.__name__} is a class. Make an op of it: bl.{self.fn.__name__}(...).")
         if not callable(self.fn):
-            raise Error(f"An op must be one of batchline's or a callable, not {self.fn!r:.80}.")
+            hint = " A list of ops goes to one field: ds.map(image=[op, op])." if isinstance(self.fn, list) else ""
+            raise Error(f"An op must be one of batchline's or a callable, not {self.fn!r:.80}.{hint}")
         if not self.pil and _is_torchvision(self.fn) and not _takes_arrays(self.fn):
             raise Error(
                 f"torchvision's {self.name} does not take NumPy arrays, and may return them untouched. "
