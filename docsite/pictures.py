@@ -1,13 +1,14 @@
 """Draw the pictures of the tutorial and the guides into docs/images.
 
-    pip install scikit-image   # for its CC0 photo of a cat
-    python -m docsite.pictures
+pip install scikit-image   # for its CC0 photo of a cat
+python -m docsite.pictures
 """
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import batchline as bl
@@ -36,7 +37,7 @@ def tutorial() -> Image.Image:
     with tempfile.TemporaryDirectory() as folder:
         write_shapes(Path(folder))
         ops = [bl.RandomCrop(32, padding=4, padding_mode="edge"), bl.RandomFlip()]
-        return bl.show(bl.open(folder, split="train").map(image=ops), Path(folder, "sheet.png"), count=20)
+        return bl.show(bl.open(folder, split="train").map(image=ops), Path(folder, "sheet.png"), count=16, columns=8)
 
 
 def augmenting() -> Image.Image:
@@ -58,7 +59,9 @@ def augmenting() -> Image.Image:
 def masks_and_boxes() -> Image.Image:
     down, across = np.indices((96, 128))
     image, mask, boxes = np.full((96, 128, 3), (226, 232, 240), np.uint8), np.zeros((96, 128), np.uint8), []
-    for number, (shape, x, y, radius) in enumerate([("star", 30, 32, 24), ("moon", 100, 30, 20), ("heart", 72, 70, 20)]):
+    for number, (shape, x, y, radius) in enumerate(
+        [("star", 30, 32, 24), ("moon", 100, 30, 20), ("heart", 72, 70, 20)]
+    ):
         inside = SHAPES[shape]((across - x) / radius, (down - y) / radius) < 0
         image[inside], mask[inside] = 150, number + 1
         boxes.append([across[inside].min(), down[inside].min(), across[inside].max() + 1, down[inside].max() + 1])
@@ -71,7 +74,7 @@ def masks_and_boxes() -> Image.Image:
         "letterbox": ds.map(image=bl.Letterbox(96, fill=114)),
     }
     with tempfile.TemporaryDirectory() as folder:
-        rows = bl.concat([result.assign(label=name) for name, result in results.items()])
+        rows = bl.concat(list(results.values())).assign(label=bl.open(pa.table({"label": list(results)}))["label"])
         return bl.show(rows, Path(folder, "sheet.png"))
 
 
@@ -89,7 +92,7 @@ def speech() -> Image.Image:
     ImageDraw.Draw(wave).line([(594 * at / len(clip), 40 - 50 * value) for at, value in enumerate(clip)], "#33558b")
     rows = {"The sound": [wave]}
     for name, ds in {"Fbank(80)": bands, "SpecAugment()": bands.map(audio=bl.SpecAugment())}.items():
-        levels = np.interp(bl.Loader(ds, 1, seed=1).peek()["audio"][0].T[::-1], (8, 26), (0, 255))
+        levels = np.interp(bl.Loader(ds, 1, seed=3).peek()["audio"][0].T[::-1], (8, 26), (0, 255))
         picture = Image.fromarray(np.uint8(levels)).resize((594, 160), Image.Resampling.NEAREST)
         rows[name] = [ImageOps.colorize(picture, "#10102c", "#fff3b0", "#c8437a")]
     return labelled_rows(rows)
@@ -115,6 +118,6 @@ def ranks() -> Image.Image:
 
 
 if __name__ == "__main__":
-    augmenting().save(OUT / "augmenting.jpg", quality=88, subsampling=0)
+    augmenting().save(OUT / "augmenting.jpg", quality=82, subsampling=0)
     for figure in tutorial, masks_and_boxes, speech, ranks:
         figure().quantize(256).save(OUT / f"{figure.__name__.replace('_', '-')}.png", optimize=True)

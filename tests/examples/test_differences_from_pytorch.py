@@ -105,12 +105,42 @@ def test_seeds(tmp_path):
     assert np.array_equal(ours[0]["image"], ours[0]["image"])
 
 
+def on_each_side(transform, op=None):
+    """The result from batchline, from torchvision on a tensor, and from torchvision on a Pillow image."""
+    ours = bl.Dataset({"image": PIXELS[None]}).map(image=op or transform)[0]["image"].astype(int)
+    tensor = transform(torch.from_numpy(PIXELS).permute(2, 0, 1)).permute(1, 2, 0).numpy()
+    return ours, tensor, np.asarray(transform(Image.fromarray(PIXELS)))
+
+
 @pytest.mark.parametrize("size", [(24, 31), (100, 90)])
 def test_resizing(size):
-    ours = bl.Dataset({"image": PIXELS[None]}).map(image=bl.Resize(size))[0]["image"]
-    assert np.array_equal(ours, v2.Resize(size)(Image.fromarray(PIXELS)))
-    tensor = v2.Resize(size)(torch.from_numpy(PIXELS).permute(2, 0, 1)).permute(1, 2, 0).numpy()
-    assert np.abs(ours.astype(int) - tensor).max() <= 2
+    ours, tensor, pillow = on_each_side(v2.Resize(size), bl.Resize(size))
+    assert np.array_equal(ours, pillow)
+    assert np.abs(ours - tensor).max() <= 2
+
+
+def test_nearest_resizing():
+    theirs = v2.Resize((24, 31), v2.InterpolationMode.NEAREST)
+    ours, tensor, pillow = on_each_side(theirs, bl.Resize((24, 31), "nearest"))
+    assert np.array_equal(ours, tensor)
+    assert not np.array_equal(ours, pillow)
+    assert np.array_equal(on_each_side(theirs, bl.Resize((24, 31), "nearest-exact"))[0], pillow)
+
+
+def test_hue():
+    ours, tensor, pillow = on_each_side(v2.ColorJitter(hue=(0.1, 0.1)))
+    assert np.abs(ours - tensor).max() <= 1 < np.abs(ours - pillow).max()
+
+
+def test_rotating():
+    ours, *theirs = on_each_side(v2.RandomRotation((20, 20)))
+    assert all((ours != other).mean() < 0.01 for other in theirs)
+
+
+def test_concat_renumbers_classes(tmp_path):
+    folders = write(tmp_path / "a", "cat/1.png", "dog/2.png"), write(tmp_path / "b", "dog/3.png", "fox/4.png")
+    assert [label for _, label in torch.utils.data.ConcatDataset(map(ImageFolder, folders))] == [0, 1, 0, 1]
+    assert labels(bl.concat([bl.open(folder) for folder in folders])) == [0, 1, 1, 2]
 
 
 def test_decoding_cropping_and_flipping(tmp_path):

@@ -8,6 +8,8 @@ from pathlib import Path
 import idx2numpy
 import numpy as np
 import pytest
+import soundfile
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,6 +26,11 @@ def users_folder(tmp_path, monkeypatch):
     with tarfile.open("cifar-10-binary.tar.gz", "w:gz") as archive:
         for name in "data_batch_1", "test_batch":
             archive.add("part1.bin", f"cifar-10-batches-bin/{name}.bin")
+    for row in range(6):
+        for folder in "faces", "voices":
+            Path(folder, f"p{row % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (20 + row, 30, 3), np.uint8)).save(f"faces/p{row % 2}/{row}.jpg")
+        soundfile.write(f"voices/p{row % 2}/{row}.wav", rng.uniform(-1, 1, 500 + 90 * row), 8000)
 
 
 def run(page):

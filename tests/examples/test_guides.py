@@ -186,7 +186,8 @@ assert torch.allclose(*weights, atol=1e-5)
 """
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     ranks = [
-        subprocess.Popen([sys.executable, "-c", twice, rank], env=env, stdout=subprocess.PIPE, text=True) for rank in "01"
+        subprocess.Popen([sys.executable, "-c", twice, rank], env=env, stdout=subprocess.PIPE, text=True)
+        for rank in "01"
     ]
     try:
         printed = [rank.communicate()[0] for rank in ranks]
