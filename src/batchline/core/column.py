@@ -86,7 +86,7 @@ class Column(ABC):
 
     @abstractmethod
     def read(self, rows: Rows, keys: Keys) -> Values:
-        """The values of `rows`, which are in range, in any order, and may repeat or be none.
+        """Read the values of a batch of rows. `rows` are in range and in any order; they may repeat, or be empty.
 
         `keys` holds a random key for each row, which random ops draw from. Several threads may call this at once.
 

@@ -26,7 +26,7 @@ KEY_ROWS = 1 << 16  # read at a time
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The rows of each dataset in turn. The datasets must have the same fields, and their classes are merged by name.
+    """Put datasets one after the other. They must have the same fields, and their classes are merged by name.
 
     A dataset with random ops may be given several times: each copy makes draws of its own.
 
@@ -117,7 +117,7 @@ def _renumbered(column: Column, classes: list[str]) -> Column:
 
 
 def join(a: Dataset, b: Dataset, on: str | None = None, *, how: How = "exact") -> Dataset:
-    """The fields of `a` and `b` side by side, with rows matched one to one. Rows keep the order of `a`.
+    """Put the fields of two datasets side by side, matching their rows one to one. Rows keep the order of `a`.
 
     Args:
         on: The field to match on. By default, rows are matched on their `ids`.
@@ -149,7 +149,7 @@ def pair(
     redraw: bool = True,
     how: How = "exact",
 ) -> Dataset:
-    """Each row of `a` with a randomly drawn row of `b` that has the same key.
+    """Give each row of `a` a random partner from `b` with the same key, which is the label by default.
 
     Where both come from one dataset, a row is not its own partner while there is another.
 

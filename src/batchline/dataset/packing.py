@@ -19,7 +19,7 @@ NUMBERS = np.dtype(np.int32)
 
 
 def pack(ds: Dataset, field: str, length: int) -> Dataset:
-    """The rows of `field` laid end to end, and cut into rows of `length` tokens. Only the last row is padded.
+    """Lay a field's sequences end to end, and cut them into rows of `length` tokens. Only the last row is padded.
 
     Two fields are added. `segment` numbers the documents in a row from 1, and is 0 on padding. `position` counts
     from 0 in each segment. The other fields of `ds` are left out.

@@ -40,7 +40,7 @@ def export(
     Args:
         ds: A Dataset, or `{split: Dataset}`. Rows are written in order, after their ops.
         out: A new or empty folder. The export appears in it whole or not at all.
-        to: png, jpg, webp, wav or mp4, for a file a row in a folder a class; or a container format: idx, npz,
+        to: png, jpg, webp, wav or mp4, to write one file for each row, in class folders. Or a container: idx, npz,
             tfrecord, recordio, webdataset or parquet.
         limit: Write only this many first rows of each split.
         quality: From 1 to 100, for jpg and webp.

@@ -10,7 +10,9 @@ from batchline.loader.loader import Loader
 
 
 def check_inputs(loader: Loader, model: Any) -> list[str]:
-    """The names in a batch that `model` takes. Raises if one of its inputs is missing or looks misspelt.
+    """Check that a loader's batches have the inputs that `model` takes, and return their names.
+
+    It raises if an input is missing or looks misspelt.
 
     `model` is a PyTorch module, a Keras model with named inputs, or a function. No data is read.
 

@@ -24,7 +24,9 @@ def open(
     label: str | None = None,
     **options: Any,
 ) -> Dataset:
-    """Open a dataset where it lies. Where its files can be read in two ways, the error shows the call for each.
+    """Open a dataset in place, from files, an archive, a URL or a table in memory.
+
+    If its files can be read in two ways, this raises, and the message shows the call for each.
 
     Args:
         source: A file, folder, archive, glob, brace range or URL, or a list of files to read in that order. Also a
@@ -33,9 +35,9 @@ def open(
         format: The name of a format, in place of recognising it by content. With "folder", folders are classes.
         classes: The names of the classes, in the order of their labels.
         label: The stored field that holds the class.
-        **options: Those of the format or layout, such as `delimiter=` or `config=`. For any source,
-            `fill={"name": value}` covers missing values, and `files={"image": "{label}.{number}.jpg"}` takes media
-            from the paths that a table's columns fill in or, without a table, takes fields from the paths.
+        **options: The options of the format or layout, such as `delimiter=` or `config=`. Two work for any source.
+            `fill={"age": 0}` gives a value where one is missing. `files={"image": "{label}.{number}.jpg"}` is a
+            template for paths: a table's columns fill it in, or else each placeholder becomes a field.
 
     >>> import pyarrow as pa
     >>> ds = bl.open(pa.table({"size": [4, 30], "animal": ["cat", "dog"]}), label="animal")

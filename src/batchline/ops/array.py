@@ -218,7 +218,7 @@ class OneHot(Op):
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """As a field's last op, set how a Loader pads its first axis.
+    """Set the length and the value that a Loader pads a field with. It must be the field's last op.
 
     Args:
         length: The length of every batch. By default, that of its longest row. A longer row raises.

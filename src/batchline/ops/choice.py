@@ -87,7 +87,7 @@ class ChoiceOp(Op):
 
 
 class RandomApply(ChoiceOp):
-    """Put some rows through a list of ops, and leave the others as they are.
+    """Apply a list of ops to a random share of the rows, and leave the others as they are.
 
     Args:
         transforms: Ops or functions, for any kind of field. They must keep its type and its axes.
@@ -107,7 +107,7 @@ class RandomApply(ChoiceOp):
 
 
 class RandomChoice(ChoiceOp):
-    """Put each row through one op of a list. In a Loader's `batch_ops`, it chooses one for each batch.
+    """Apply one randomly chosen op to each row. In a Loader's `batch_ops`, it chooses one for each batch.
 
     Args:
         transforms: Ops, functions or lists of them, for any kind of field. All must give the same type and axes.

@@ -32,7 +32,7 @@ class _GivenBlobs(DerivedColumn, Blobs):
 
 @dataclass(frozen=True)
 class Decode(Op):
-    """As a field's first op, choose how its image files decode. It also takes a field of bytes.
+    """Choose how a field's image files are decoded. It must be the field's first op, and also works on bytes.
 
     `mode` is "rgb", "gray", "rgba", or "native" for the channels and depth that the files hold. With
     `exif=False`, pixels stay as they are stored, and annotations are taken to have been made on those.

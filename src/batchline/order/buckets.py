@@ -19,14 +19,14 @@ LONGEST_ROW = 1 << 31
 
 @dataclass(frozen=True)
 class Buckets:
-    """For a Loader's `buckets`: batch rows of similar length, so that little is padding.
+    """A Loader's `buckets`: put rows of similar length in one batch, so that little of it is padding.
 
     Args:
-        field: The field whose length after the ops counts.
-        lengths: The lengths that batches are padded to. By default, eight quantiles. Rows that are longer than all of
-            them get one more bucket. With a budget, by default as many as keep the padding under a tenth.
-        max_seconds: A budget for sound: a batch takes as many rows as fit this padded total, up to `batch_size`.
-        max_tokens: The same, counted in items of the field's first axis.
+        field: The field to take the lengths from, after its ops.
+        lengths: The lengths that batches are padded to. Longer rows get one more bucket. The default is eight
+            quantiles or, with a budget, as many as keep the padding under a tenth.
+        max_seconds: A budget: the most seconds of sound in a batch, padding included. `batch_size` still caps its rows.
+        max_tokens: The same budget, counted in tokens or other items of the field's first axis.
 
     >>> ds = bl.Dataset({"tokens": [[1], [1, 2, 3, 4], [1, 2], [1, 2, 3]]})
     >>> [batch["tokens"].shape for batch in bl.Loader(ds, 2, buckets=bl.Buckets("tokens", [2, 4]))]

@@ -10,12 +10,13 @@ from batchline.core.errors import Error, whole_number
 
 @dataclass(frozen=True)
 class PerClass:
-    """For a Loader's `order`: each batch holds `rows` rows of each of `batch_size // rows` classes.
+    """A Loader's `order` that fills each batch with a few classes, and the same number of rows from each.
 
     All classes come equally often. A class's rows are used up before they repeat.
 
     Args:
-        rows: How many of one class follow each other. They differ, unless the class has fewer.
+        rows: The rows from each class, so a batch has `batch_size // rows` classes. A row repeats among them only
+            if its class is smaller than that.
         field: The field that tells the class, such as "speaker". By default, the label.
 
     >>> ds = bl.Dataset({"label": np.arange(100) % 10})
@@ -32,7 +33,7 @@ class PerClass:
 
 @dataclass(frozen=True)
 class Repeat:
-    """For a Loader's `order`: each chosen row comes `times` times in a row, with different draws.
+    """A Loader's `order` that gives each row `times` times in succession, augmented differently each time.
 
     An epoch keeps its length, so it takes `times` epochs to show every row.
 
@@ -49,9 +50,12 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Mix:
-    """For a Loader's `order`: rows come from the parts of a `bl.concat` in proportion to `shares`, one for each part.
+    """A Loader's `order` that takes rows from the parts of a `bl.concat` in fixed proportions.
 
-    Each part is shuffled, and used up before it repeats, across epochs.
+    Each part is shuffled, and none of its rows repeats until all have come, even across epochs.
+
+    Args:
+        shares: Each part's share of the rows, in the order of the parts.
 
     >>> ds = bl.concat([bl.Dataset({"x": np.zeros(48, int)}), bl.Dataset({"x": np.ones(16, int)})])
     >>> np.bincount(bl.Loader(ds, 64, order=bl.Mix([0.25, 0.75])).peek()["x"])
@@ -70,9 +74,12 @@ class Mix:
 
 @dataclass(frozen=True)
 class Blocks:
-    """For a Loader's `order`: shuffle the files, and then the rows within so many `files` at a time.
+    """A Loader's `order` that shuffles the files, and then the rows within a few files at a time.
 
     This suits shards on a slow disk or a server, since each is needed for only one stretch of the epoch.
+
+    Args:
+        files: How many files are read together. More give a better shuffle.
 
     >>> loader = bl.Loader(bl.open("shards/"), 64, order=bl.Blocks(8))  # doctest: +SKIP
     """

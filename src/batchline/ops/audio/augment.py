@@ -47,7 +47,7 @@ MOST_PHASES = 1000  # of the filter, which is the denominator that a speed is ro
 
 @dataclass(frozen=True, init=False)
 class Speed(AudioOp):
-    """Play each clip at one of some speeds, which changes its length and pitch as SoX's `speed` does. The rate stays.
+    """Play each clip at a randomly chosen speed. Its length and pitch change, as with SoX's `speed`; its rate stays.
 
     Args:
         factors: The speeds, each as likely as the others. They are choices, and not the ends of a range.

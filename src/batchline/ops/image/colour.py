@@ -163,7 +163,7 @@ class RandomSolarize(_SometimesOp):
 
 @dataclass(frozen=True)
 class RandomPosterize(_SometimesOp):
-    """Leave some images with fewer levels.
+    """Reduce the number of bits in each colour channel of some images.
 
     Args:
         bits: How many of each value's eight bits are kept.

@@ -88,7 +88,7 @@ class RandomResize(_RescalingOp):
 
     Args:
         min_size: The least length.
-        max_size: The length that is just too long.
+        max_size: The upper bound, which is itself never drawn.
         interpolation: As for `Resize`.
         antialias: As for `Resize`.
 

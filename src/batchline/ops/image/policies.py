@@ -92,10 +92,10 @@ def _picked(table: NDArray[np.float64], seeds: Keys, turns: int) -> Changes:
 
 @dataclass(frozen=True)
 class RandAugment(Policy):
-    """Make several changes of one strength to each image, each chosen from 14 colour changes and warps.
+    """Apply several of 14 colour changes and warps to each image, chosen at random, all at one strength.
 
     Args:
-        num_ops: How many.
+        num_ops: How many changes each image gets.
         magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
         num_magnitude_bins: How many strengths there are.
         interpolation: That of the warps: "nearest", "bilinear" or "bicubic".
@@ -128,7 +128,7 @@ class RandAugment(Policy):
 
 @dataclass(frozen=True)
 class TrivialAugmentWide(Policy):
-    """Make one change of a random strength to each image, chosen from 14 colour changes and warps.
+    """Apply one of 14 colour changes and warps to each image, at a random strength.
 
     Args:
         num_magnitude_bins: How many strengths there are.
@@ -159,10 +159,10 @@ class TrivialAugmentWide(Policy):
 
 @dataclass(frozen=True)
 class AutoAugment(Policy):
-    """Make up to two changes to each image, by one of the 25 rules that a search found for some dataset.
+    """Augment each image by one of the 25 rules of a learnt policy. A rule makes up to two changes.
 
     Args:
-        policy: That dataset: "imagenet", "cifar10" or "svhn", or torchvision's `AutoAugmentPolicy`.
+        policy: The dataset it was learnt on: "imagenet", "cifar10" or "svhn", or torchvision's `AutoAugmentPolicy`.
         interpolation: As for `RandAugment`.
         fill: As for `RandAugment`.
 

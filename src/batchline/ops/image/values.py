@@ -25,7 +25,7 @@ from batchline.ops.image.renderer import Rendering, Scaling
 
 @dataclass(frozen=True)
 class Axes(Op):
-    """State which of three axes are height and width, where the shape does not show it. No value moves.
+    """Declare whether a field is channels first or channels last, if its shape leaves that open. No value moves.
 
     Args:
         order: "CHW" for channels first, which also suits the frames of a grey video, or "HWC" for channels last.
@@ -223,7 +223,7 @@ class Invert(Op):
 
 @dataclass(frozen=True)
 class Grayscale(Op):
-    """Turn RGB into its luma. An (H, W) image that is asked for one channel stays as it is.
+    """Turn RGB images gray. With one output channel, an (H, W) image stays as it is.
 
     Args:
         num_output_channels: 1, or 3 for three equal channels.
