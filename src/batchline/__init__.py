@@ -42,6 +42,7 @@ _HOMES = {
     "order.buckets": "Buckets",
     "order.sampling": "Blocks Mix PerClass Repeat",
     "report.sheet": "show",
+    "viewer.server": "view",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)
@@ -134,6 +135,7 @@ if TYPE_CHECKING:
     from batchline.order.sampling import PerClass as PerClass
     from batchline.order.sampling import Repeat as Repeat
     from batchline.report.sheet import show as show
+    from batchline.viewer.server import view as view
 else:
 
     def __getattr__(name: str) -> Any:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchline.cli.source import SourceArguments, json_option, source_options
-from batchline.core.errors import Error
 from batchline.report.console import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -122,24 +121,7 @@ def check(source: SourceArguments, as_json: bool) -> None:
 
 
 def _problems(source: SourceArguments, inspection: "Inspection") -> Iterator["Problem"]:
-    """A split that cannot be opened is one more problem, unless none can."""
-    from batchline.report.check import Problem, unlisted_media
-
-    opened, failures = {}, {}
-    for split in source.split_names():
-        try:
-            opened[split] = source.open(split)
-        except Error as error:
-            failures[split] = error
-    if not opened:
-        raise next(iter(failures.values()))
-    yield from (Problem(split, None, None, str(error)) for split, error in failures.items())
-    for path in source.catalog.unexplained:
-        cause = f"{path} could be data, but is in no row. Open it by its own path, or move it away."
-        yield Problem(None, None, None, cause)
-    if not (failures or source.split or source.fields):
-        for path in unlisted_media(source.catalog, opened.values()):
-            cause = f"{path} is in no row, since its metadata table does not name it. Add it there, or move it away."
-            yield Problem(None, None, None, cause)
+    opened, failures = source.open_each()
+    yield from source.problems(opened, failures)
     for split, ds in opened.items():
         yield from inspection.problems(ds, split)

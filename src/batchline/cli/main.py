@@ -12,6 +12,7 @@ from batchline import __version__
 from batchline.cli.demo import demo
 from batchline.cli.info import check, info
 from batchline.cli.measure import bench, stats
+from batchline.cli.view import view
 from batchline.cli.write import cache, download, export, show
 from batchline.core.errors import Error, printable
 
@@ -25,7 +26,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, info, show, export, check, stats, bench, download, cache],
+    commands=[demo, info, view, show, export, check, stats, bench, download, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, message="batchline %(version)s")

@@ -46,9 +46,7 @@ def stats(source: SourceArguments, near_duplicates: bool, as_json: bool) -> None
         say()
     _print_duplicates(report["duplicates"], "Exact duplicates", "the same as", "also in", "=")
     if near_duplicates:
-        _print_duplicates(
-            report["near_duplicates"], "Near-duplicates", "much like", "with a near copy in", "~"
-        )
+        _print_duplicates(report["near_duplicates"], "Near-duplicates", "much like", "with a near copy in", "~")
         if not any(field["kind"] in ("image", "video") for s in report["splits"] for field in s["fields"].values()):
             say("Only pictures and videos have near copies. Sound, text and numbers are compared exactly.", "yellow")
 
@@ -128,12 +126,12 @@ def _print_duplicates(duplicates: list[dict[str, Any]], title: str, within: str,
 @source_options
 def bench(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, as_json: bool, **settings: Any) -> None:
     """Measure samples a second, and name the bottleneck."""
-    from batchline.cli.pipeline import load_function
+    from batchline.cli.pipeline import load_pipeline
 
-    prepare = load_function(pipeline) if pipeline else None
+    prepare = load_pipeline(pipeline)
     reports = []
     for split, ds in source.open_all().items():
-        report = _measure(prepare(ds) if prepare else ds, list(ops), **settings)
+        report = _measure(prepare(ds), list(ops), **settings)
         reports.append({"name": split, "rows": len(ds), **report})
         if not as_json:
             _print_report(reports[-1])
@@ -144,11 +142,8 @@ def bench(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, a
 def _measure(ds: "Dataset", ops: list[str], **settings: Any) -> dict[str, Any]:
     """With no ops given, rows that do not batch as they are get the ops that it takes."""
     from batchline.cli.pipeline import batching_ops, with_ops
-    from batchline.dataset.dataset import Dataset
     from batchline.report import bench
 
-    if not isinstance(ds, Dataset):
-        raise Error(f"The function of --pipeline must return a Dataset, not {ds!r:.60}.")
     try:
         return {"ops": ops, **bench.bench(with_ops(ds, ops), **settings)}
     except Error as error:

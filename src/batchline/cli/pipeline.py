@@ -42,6 +42,18 @@ def batching_ops(ds: Dataset) -> list[str]:
     return ops
 
 
+def load_pipeline(text: str | None) -> Callable[[Dataset], Dataset]:
+    """The function that `--pipeline` names. Without one, a dataset stays as it is."""
+    function = load_function(text) if text else lambda ds: ds
+
+    def prepare(ds: Dataset) -> Dataset:
+        if not isinstance(prepared := function(ds), Dataset):
+            raise Error(f"The function of --pipeline must return a Dataset, not {prepared!r:.60}.")
+        return prepared
+
+    return prepare
+
+
 def load_function(text: str) -> Callable[..., Any]:
     """The user's own `file.py:function` or `module:function`."""
     place, _, name = text.rpartition(":")

@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,9 @@ from batchline.core.errors import Error
 
 if TYPE_CHECKING:
     from batchline.dataset.dataset import Dataset
+    from batchline.dataset.parts import Splits
     from batchline.opening.catalog import SourceCatalog
+    from batchline.report.check import Problem
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
@@ -79,6 +81,31 @@ class SourceArguments:
 
     def open_all(self) -> dict[str | None, "Dataset"]:
         return {split: self.open(split) for split in self.split_names()}
+
+    def open_each(self) -> tuple[dict[str | None, "Dataset"], dict[str | None, Error]]:
+        """The splits that open, and the error of each other one. Raises if none opens."""
+        opened, failures = {}, {}
+        for split in self.split_names():
+            try:
+                opened[split] = self.open(split)
+            except Error as error:
+                failures[split] = error
+        if not opened:
+            raise next(iter(failures.values()))
+        return opened, failures
+
+    def problems(self, opened: "Splits", failures: dict[str | None, Error]) -> Iterator["Problem"]:
+        """What is wrong with the source and with none of its rows, given the results of `open_each`."""
+        from batchline.report.check import Problem, unlisted_media
+
+        yield from (Problem(split, None, None, str(error)) for split, error in failures.items())
+        for path in self.catalog.unexplained:
+            cause = f"{path} could be data, but is in no row. Open it by its own path, or move it away."
+            yield Problem(None, None, None, cause)
+        if not (failures or self.split or self.fields):
+            for path in unlisted_media(self.catalog, opened.values()):
+                cause = "is in no row, since its metadata table does not name it. Add it there, or move it away."
+                yield Problem(None, None, None, f"{path} {cause}")
 
     def _class_names(self) -> list[str] | None:
         if self.classes is None:

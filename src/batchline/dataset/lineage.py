@@ -6,7 +6,7 @@ from typing import Any
 from batchline.codecs.media import MEDIA
 from batchline.core.column import Column, inputs_of, pickle_call, walk
 from batchline.core.rows import Keys, Rows
-from batchline.core.views import SwappedSources, View, source_rows
+from batchline.core.views import SwappedSources, View
 from batchline.ops.functions.samples import SampleField
 from batchline.ops.sharing import AfterSharedRead
 from batchline.ops.video.framewise import Framewise
@@ -29,15 +29,17 @@ def has_ops(column: Column) -> bool:
 
 
 def steps_behind(column: Column, rows: Rows, keys: Keys) -> Iterator[Column]:
-    """The columns that one row's value passes through under this key, the last first."""
+    """The columns of ops that one row's value passes through under this key, the last first."""
     while True:
-        column, rows, keys, _ = source_rows(column, rows, keys)[0]
-        if pickle_call(column) or not (_is_step(column) or _passes_on(column)):
+        if pickle_call(column) or not (isinstance(column, View) or _is_step(column) or _passes_on(column)):
             return
-        yield column
+        if _is_step(column):
+            yield column
         if isinstance(column, Framewise):
             yield from reversed(column.links)
-        if isinstance(column, AfterSharedRead):  # its results may have several rows for each of its own
+        if isinstance(column, View):
+            column, rows, keys, _ = column.route(rows, keys)[0]
+        elif isinstance(column, AfterSharedRead):  # its results may have several rows for each of its own
             column, rows = column.inputs[1], rows * (len(column.inputs[1]) // len(column))
         elif isinstance(column, SampleField):
             yield column.inputs[0]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urljoin
 
-from batchline.core.errors import Error, require
+from batchline.core.errors import Error
 from batchline.core.threads import in_parallel
 from batchline.storage.remote.servers import (
     CHUNK_BYTES,
@@ -154,7 +154,8 @@ class WebServer(Server):
     def _settings_for(self, address: Address) -> dict[str, Any]:
         from urllib.request import getproxies, proxy_bypass
 
-        aiohttp = require("aiohttp", "http")
+        import aiohttp
+
         options = dict(self.options)
         headers = {"Accept-Encoding": "identity"} | options.pop("headers", {})
         if address.login:

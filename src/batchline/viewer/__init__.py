@@ -1,0 +1,1 @@
+"""The page of `batchline view`, and the server behind it."""

@@ -1,0 +1,80 @@
+// The dialog that shows one row in full.
+
+import { go } from "./address.js";
+import { drawKeys, tile } from "./cards.js";
+import { byId, definitions, element, number, replaceButtons } from "./dom.js";
+import { ask, latest } from "./server.js";
+import { layerSwitches, stageOf } from "./stage.js";
+
+const DRAWS = 5;
+
+const dialog = byId("detail");
+const [newRowSignal, newDrawsSignal] = [latest(), latest()];
+let shownRow = null;
+let shownDraws = null;
+
+export const closeRow = () => go({ row: null, of: null, key: null });
+
+export function showRow(view, split) {
+  if (view.row === undefined) {
+    shownRow = shownDraws = null;
+    newRowSignal();
+    newDrawsSignal();
+    byId("stage").replaceChildren(); // which stops any player
+    return dialog.close();
+  }
+  if (!dialog.open) dialog.showModal();
+  const query = { split: split.name, row: view.row, key: view.key ?? 0 };
+  showDraws(query, split, Number(view.seed ?? 0));
+  if (shownRow !== (shownRow = JSON.stringify(query))) showValues(query);
+}
+
+async function showValues(query) {
+  const signal = newRowSignal();
+  const title = [`Row ${number(Number(query.row))}`, query.split && element("span", { className: "faint" }, ` of ${query.split}`)];
+  byId("detail-title").replaceChildren(...title);
+  for (const player of dialog.querySelectorAll("audio, video")) player.pause();
+  dialog.ariaBusy = true;
+  const row = await ask("row", query, signal).catch((error) => ({ error: error.message, media: [], fields: [] }));
+  if (signal.aborted) return;
+  dialog.ariaBusy = false;
+  const stages = row.media.map((media) => stageOf(media, query, row.media.length === 1));
+  byId("stage").replaceChildren(...(row.error ? [element("p", { className: "failure" }, row.error)] : stages));
+  dialog.classList.toggle("plain", !row.error && !stages.length);
+  byId("layers").replaceChildren(...layerSwitches(row.media));
+  const fields = row.fields.map((field) => [
+    field.name,
+    element("div", { className: field.text === null ? "failure" : "value" }, field.text ?? "Cannot be read"),
+    ...[field.type, ...field.files].map((text) => element("div", { className: "faint" }, text)),
+  ]);
+  byId("values").replaceChildren(...definitions([...(row.id ? [["id", row.id]] : []), ...fields]));
+}
+
+// The original beside some draws, each of which can be put on the stage.
+async function showDraws(query, split, seed) {
+  const strip = byId("draws");
+  const press = () => strip.querySelectorAll(".draw").forEach((own) => (own.ariaPressed = own.value === strip.key));
+  Object.assign(strip, { hidden: !split.pipeline, key: `${query.key}` });
+  if (!split.pipeline || shownDraws === (shownDraws = JSON.stringify([query.split, query.row, seed]))) return press();
+  const { isRandom, card: shape } = split.pipeline;
+  const signal = newDrawsSignal();
+  if (!strip.contains(document.activeElement)) strip.replaceChildren(element("p", { className: "faint" }, "Running the pipeline…"));
+  try {
+    const keys = drawKeys(seed, isRandom ? DRAWS : 1);
+    const [card] = await ask("cards", { split: query.split, start: query.row, count: 1, keys }, signal);
+    const button = (key, content) =>
+      element("button", { className: "draw", value: key, onclick: () => go({ key: key || null }, { replace: true }) }, content);
+    replaceButtons(strip, [
+      button(0, tile(card, split.card, "", "original")),
+      ...card.draws.map((draw, at) => button(draw.key, tile(draw, shape, "", isRandom ? `draw ${at + 1}` : "result"))),
+      ...(isRandom ? [element("button", { value: "new", onclick: () => byId("redraw").click() }, "New draws")] : []),
+    ]);
+    press();
+  } catch (error) {
+    if (!signal.aborted) strip.replaceChildren(element("p", { className: "failure" }, error.message));
+  }
+}
+
+byId("close").onclick = closeRow;
+dialog.onclick = (event) => event.target === dialog && closeRow();
+dialog.onclose = () => shownRow && !dialog.open && closeRow();

@@ -1,0 +1,145 @@
+"""One split as the page lists it: its description, and a card for each row."""
+
+import base64
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from batchline.core.errors import Error, printable
+from batchline.core.field import Field
+from batchline.dataset.dataset import Dataset
+from batchline.opening.recipe import recipes
+from batchline.report.pictures import is_features
+from batchline.report.summary import described
+from batchline.report.tiles import RowPainter, drawn_fields, value_text
+from batchline.viewer.abandon import stop_if_abandoned
+from batchline.viewer.originals import op_names, original_of
+from batchline.viewer.search import RowSearch
+
+Json = dict[str, Any]
+
+MOST_CELLS, CELL_LENGTH = 40, 200
+TINY_SIDE = 96  # up to which pictures are sent exactly, and shown with square pixels
+
+
+class CardMaker:
+    """Makes a dataset's rows into cards: thumbnails with a caption or, where nothing can be drawn, a table's cells."""
+
+    def __init__(self, ds: Dataset) -> None:
+        self.ds = ds
+        self.is_table = all(_is_sequence(ds[name].field) for name in drawn_fields(ds))
+        self.texts = [name for name, field in ds.fields.items() if self.is_table or field.kind == "text"]
+        self.texts = self.texts[:MOST_CELLS] if self.is_table else sorted(self.texts, key=_caption_rank)[:1]
+        self.painter = RowPainter(ds, self.texts)
+
+    def layout(self, *, is_tiny: bool) -> Json:
+        """What the page must know to make room for a card."""
+        if self.is_table:
+            return {"columns": [{"name": name, "isText": self.ds[name].field.kind == "text"} for name in self.texts]}
+        return {"pictures": [_drawn_as(self.ds[name].field) for name in self.painter.names], "isTiny": is_tiny}
+
+    def begins_tiny(self) -> bool:
+        """Whether the first row has only tiny pictures."""
+        if not len(self.ds) or any(self.ds[name].field.kind == "audio" for name in self.painter.names):
+            return False
+        try:
+            pictures = self.painter.tile(self.painter.read(0), 0).pictures
+        except Exception:  # shown on the row's own card
+            return False
+        return all(max(picture.size) <= TINY_SIDE for picture in pictures)
+
+    def card(self, row: int, key: int = 0) -> Json:
+        """A row that cannot be read, or that a function of the user's fails on, has its `error` instead."""
+        stop_if_abandoned()
+        try:
+            sample = self.painter.read(row, key)
+            texts = [value_text(sample[name], self.ds[name].field, CELL_LENGTH) for name in self.texts]
+            if self.is_table:
+                return {"row": row, "cells": texts}
+            tile = self.painter.tile(sample, row, key)
+        except Exception as error:
+            return {"row": row, "error": message_of(error)}
+        has_caption = tile.label is None and texts and _caption_rank(self.texts[0]) == 0
+        return {
+            "row": row,
+            "pictures": [data_url(picture, TINY_SIDE**2, 85) for picture in tile.pictures],
+            "caption": texts[0] if has_caption else tile.caption,
+            "note": tile.note,
+        }
+
+
+class ViewedSplit:
+    """A split before its ops, and after them. The page calls a key of 0 the original, and any other a draw."""
+
+    def __init__(self, name: str | None, ds: Dataset) -> None:
+        self.name, self.processed, self.original = name, ds, original_of(ds)
+        self.search = RowSearch(self.original)
+        self.originals = CardMaker(self.original)
+        self.draws = None if self.original is ds else CardMaker(ds)
+
+    def dataset(self, key: int) -> Dataset:
+        """The rows that a key stands for."""
+        return self.processed if key else self.original
+
+    def checked(self, row: int) -> int:
+        if not 0 <= row < len(self.original):
+            raise Error(f"There is no row {row:,}: they are numbered from 0 to {len(self.original) - 1:,}.")
+        return row
+
+    def description(self) -> Json:
+        return {
+            "fields": {printable(name): described(column) for name, column in self.original.columns.items()},
+            "classFields": self.search.class_fields,
+            "isRemote": any(recipe.remote for recipe in recipes(self.original)),
+            "card": self.originals.layout(is_tiny=self.originals.begins_tiny()),
+            "pipeline": self.draws and self._pipeline(self.draws),
+        }
+
+    def cards(self, rows: Iterable[int], keys: Iterable[int] = ()) -> list[Json]:
+        """Each row's card, with one among its `draws` for each key."""
+        cards = [self.originals.card(int(row)) for row in rows]
+        for card in cards if self.draws and keys else ():
+            card["draws"] = [self.draws.card(card["row"], key) | {"key": key} for key in keys]  # type: ignore[union-attr]
+        return cards
+
+    def _pipeline(self, draws: CardMaker) -> Json:
+        # Whether its pictures are tiny is not known without running it, which may compile for seconds.
+        card = draws.layout(is_tiny=all(_is_tiny(self.processed[name].field) for name in draws.painter.names))
+        return {"ops": op_names(self.processed), "isRandom": self.processed.traits.is_random, "card": card}
+
+
+def data_url(picture: Image.Image, exact_pixels: int, quality: int = 95) -> str:
+    """A PNG up to so many pixels, and above that a JPEG, which is many times faster to make."""
+    if picture.mode != "RGB" or np.prod(picture.size) <= exact_pixels or max(picture.size) > 65_000:
+        picture.save(file := io.BytesIO(), kind := "png", compress_level=1)
+    else:
+        picture.save(file := io.BytesIO(), kind := "jpeg", quality=quality, subsampling=0)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def message_of(error: Exception) -> str:
+    """What the page says of an error."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def _is_sequence(field: Field) -> bool:
+    """Tokens and other lists read better as numbers than as a curve. 784 bytes are a picture."""
+    if field.kind != "array" or len(field.shape) != 1:
+        return False
+    count = field.shape[0] or 0
+    return not (count >= 64 and count**0.5 % 1 == 0)
+
+
+def _is_tiny(field: Field) -> bool:
+    return field.kind == "image" and all(size and size <= TINY_SIDE for size in field.shape)
+
+
+def _drawn_as(field: Field) -> str:
+    return "sound" if field.kind == "audio" else "features" if is_features(field) else field.kind
+
+
+def _caption_rank(name: str) -> int:
+    return int(not any(word in name.lower() for word in ("text", "caption", "sentence", "transcri")))
