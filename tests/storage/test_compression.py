@@ -1,10 +1,8 @@
 import gzip
 import io
-import os
 import shutil
 import subprocess
 import zlib
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -79,7 +77,7 @@ def test_what_cannot_fit_is_refused_early(make, monkeypatch, cache_folder, kind)
     path = make.file("big", make.zip({"big": content}) if kind == "zip" else PACKERS[kind](content) * 999)
     free = 1 << 24 if kind == "zip" else 1 << 26
     monkeypatch.setattr(compression, "FORECAST_AFTER_BYTES", 1 << 20)
-    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=1, f_bavail=free, f_frsize=1))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: (1, 0, free))
     with pytest.raises(bl.Error, match="there is room for"):
         np.asarray(bl.open(path)["label"])
     assert all(path.stat().st_size < 1 << 16 for path in cache_folder.rglob("*"))

@@ -1,9 +1,7 @@
 """Zip archives, against what `zipfile` reads from them."""
 
 import io
-import os
 import zipfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,7 +84,7 @@ def test_epochs_go_on_from_a_copy_in_which_only_a_damaged_member_fails(tmp_path,
     (tmp_path / "a.zip").write_bytes(content)
     blobs = Zip(DiskFile(tmp_path / "a.zip")).blobs(Paths(pack(names := [*files, "007"])))
     if not has_room:
-        monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=1, f_bavail=9, f_frsize=1))
+        monkeypatch.setattr("shutil.disk_usage", lambda _: (1, 0, 9))
     for seed in range(6):
         rows = 1 + np.random.default_rng(seed).permutation(300)
         assert list(map(bytes, blobs.fetch(rows))) == [files[names[row]] for row in rows]

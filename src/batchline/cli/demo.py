@@ -1,6 +1,5 @@
 """`batchline demo`."""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -9,6 +8,7 @@ import batchline as bl
 from batchline.cli.info import info
 from batchline.cli.write import export, show
 from batchline.core.errors import Error
+from batchline.core.system import command_line
 from batchline.report.console import say
 
 NOTE = "made-by-batchline-demo.txt"
@@ -56,7 +56,7 @@ def _step(title: str, command: click.Command, *arguments: object) -> None:
     words = list(map(str, arguments))
     say()
     say(title, "bold cyan")
-    say(f"$ batchline {command.name} {shlex.join(words)}", "cyan")
+    say(f"$ batchline {command.name} {command_line(words)}", "cyan")
     with command.make_context(command.name, words) as context:
         command.invoke(context)
 

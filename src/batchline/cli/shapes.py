@@ -44,7 +44,7 @@ def write_shapes(folder: Path) -> None:
     """Write the demo's dataset, the same on every run."""
     random = np.random.default_rng(0)
     folder.mkdir(exist_ok=True)
-    (folder / "batches.meta.txt").write_text("".join(f"{name}\n" for name in SHAPES))
+    (folder / "batches.meta.txt").write_text("".join(f"{name}\n" for name in SHAPES), newline="")
     for name, count in FILES.items():
         labels = random.permutation(count) % len(SHAPES)
         (folder / name).write_bytes(b"".join(_record(int(label), random) for label in labels))

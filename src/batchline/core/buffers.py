@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from batchline.core.system import PRIVATE_PAGES
+
 SMALLEST_BYTES = 1 << 16  # below this, malloc recycles well enough
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 32
@@ -88,7 +90,7 @@ def _take_block(needed: int) -> _Block:
     while idle and sum(block.size for block in idle) + size > IDLE_BYTES:
         _claim(idle.pop(0))
     # Straight from the system: blocks from malloc, dropped in any order, leave holes in every thread's heap.
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    pages = mmap.mmap(-1, size, access=PRIVATE_PAGES)
     if size >= HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # a kernel without huge pages
             pages.madvise(mmap.MADV_HUGEPAGE)

@@ -15,6 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from batchline.core import system
+
 ABANDONED_AFTER_SECONDS = 24 * 3600
 DOWNLOADS = "datasets"
 GONE = (errno.ENOENT, errno.ESTALE)  # NFS gives the second for a file that another node has deleted
@@ -40,7 +42,7 @@ def cache_folder(*parts: str, create: bool = True) -> Path:
 
     Raises OSError if it cannot be made, or if a link or another user's folder stands in its place.
     """
-    folder = cache_home() / f"batchline-cache-{os.getuid()}"
+    folder = cache_home() / f"batchline-cache-{system.user_id()}"
     if create and not os.path.lexists(folder):
         with suppress(FileExistsError):
             folder.parent.mkdir(0o700, parents=True)
@@ -86,11 +88,7 @@ def is_running(path: Path) -> bool | None:
     """Whether the process whose `partial_name` is in `path` is alive. None if it is not of this machine."""
     if not (owner := _PARTIAL_NAME.search(path.name)) or owner[1] != _machine():
         return None
-    try:
-        os.kill(int(owner[2]), 0)  # sends nothing
-    except OSError as error:
-        return error.errno != errno.ESRCH
-    return True
+    return system.is_alive(int(owner[2]))
 
 
 def is_abandoned(path: Path) -> bool:
@@ -120,7 +118,7 @@ def _lasting_home() -> Path | None:
 
 def _machine() -> str:
     """Stands for one run of a host or container, within which a process id means one process."""
-    return _machine_of(os.uname().nodename, os.getpid())
+    return _machine_of(system.host_name(), os.getpid())
 
 
 @lru_cache(1)
@@ -135,17 +133,17 @@ def _machine_of(host: str, pid: int) -> str:
 
 def _check_private(folder: Path) -> None:
     status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or not _is_own(folder, status.st_uid):
+    if not stat.S_ISDIR(status.st_mode) or not _is_own(folder, status):
         raise PermissionError(errno.EACCES, f"{folder.name} in it is a link, a file or another user's folder")
-    if status.st_mode & 0o077:
+    if status.st_mode & 0o077 and not system.WINDOWS:
         with suppress(OSError):  # some mounts have no modes
             folder.chmod(0o700)
 
 
-def _is_own(folder: Path, owner: int) -> bool:
-    if owner == os.geteuid():
+def _is_own(folder: Path, status: os.stat_result) -> bool:
+    if system.is_own(status):
         return True
     import tempfile
 
     with tempfile.TemporaryFile(dir=folder) as probe:  # a network mount may give this user's files another owner
-        return os.fstat(probe.fileno()).st_uid == owner
+        return os.fstat(probe.fileno()).st_uid == status.st_uid

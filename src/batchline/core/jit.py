@@ -24,6 +24,7 @@ from batchline.core.cache_folder import cache_folder, file_lock, partial_name, p
 from batchline.core.errors import Error
 from batchline.core.locks import ForkSafeLock
 from batchline.core.progress import notice
+from batchline.core.system import is_private, on_fork, user_id
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -304,10 +305,9 @@ def _folder() -> Path:
     """Where kernels are kept. They are code, so nobody else may be able to write there."""
     if not (shared := os.environ.get("NUMBA_CACHE_DIR")):
         return cache_folder("kernels")
-    folder = Path(shared, f"batchline-kernels-{os.geteuid()}")
+    folder = Path(shared, f"batchline-kernels-{user_id()}")
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else cache_folder("kernels")
+    return folder if is_private(folder.lstat()) else cache_folder("kernels")
 
 
 @functools.cache
@@ -317,7 +317,7 @@ def _numba() -> Any:
 
     # Numba's locks would stay locked in a child, so a fork waits for the kernel that is being compiled. Later hooks
     # run first, and this one must run before those of `logging` and `filelock` take locks that compiling needs.
-    os.register_at_fork(before=_loading.__enter__, after_in_parent=_loading.__exit__, after_in_child=_loading.__exit__)
+    on_fork(before=_loading.__enter__, after_in_parent=_loading.__exit__, after_in_child=_loading.__exit__)
     for function in (hashing.mix, hashing.row_seed, hashing.to_unit):
         numba.extending.register_jitable(function)
     return numba

@@ -1,10 +1,11 @@
 """Locks between threads that a forked child can still take."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
+
+from batchline.core.system import on_fork
 
 _locks: weakref.WeakSet["ForkSafeLock"] = weakref.WeakSet()
 _after_fork: list[Callable[[], None]] = []
@@ -46,4 +47,4 @@ def _reset_in_child() -> None:
         callback()
 
 
-os.register_at_fork(after_in_child=_reset_in_child)
+on_fork(after_in_child=_reset_in_child)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
+from batchline.core.system import physical_memory
+
 MOST_LOCAL_RANKS = 8
 FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # the batch, extern and interactive steps have numbers from here on
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -62,7 +64,7 @@ def usable_memory() -> int:
     """The machine's memory in bytes, or the cgroup's limit if that is lower."""
     names = "memory.max", "memory.limit_in_bytes"
     limits = (_text(folder + name).strip() for folder in _cgroups("memory") for name in names)
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
+    return min([physical_memory(), *map(int, filter(str.isdigit, limits))])
 
 
 def _cpu_quotas() -> Iterator[int]:

@@ -20,8 +20,10 @@ class SharedFile(Protocol):
 
 
 if sys.platform != "win32":
+    import resource
+
     PRIVATE_PAGES = mmap.ACCESS_COPY  # the access of an anonymous map that is this process's alone
-    BINARY = 0
+    BINARY, ROOTS = 0, (b"/",)  # a flag of `os.open`, and the ways in which an absolute path begins
     join, on_fork, pread = os.path.join, os.register_at_fork, os.pread
 
     def slashed(path: str) -> str:
@@ -51,6 +53,10 @@ if sys.platform != "win32":
     def path_of(descriptor: int) -> str | None:
         """A path that opens this very file, even once it has been deleted. None if the system has none."""
         return f"/dev/fd/{descriptor}"
+
+    def rename(source: AnyPath, target: AnyPath) -> None:
+        """`os.replace`, for what has just been written."""
+        os.replace(source, target)
 
     def replace(source: AnyPath, target: AnyPath) -> None:
         """Rename a file over another, which may be open."""
@@ -116,6 +122,7 @@ else:
     import functools
     import io
     import msvcrt
+    import string
     import time
     import zlib
     from collections.abc import Callable
@@ -123,6 +130,7 @@ else:
     from ctypes import c_int64, c_uint32, c_void_p
 
     PRIVATE_PAGES, BINARY = mmap.ACCESS_WRITE, os.O_BINARY
+    ROOTS = b"/", *(f"{drive}:/".encode() for drive in string.ascii_letters)
     READ, WRITE, SYNCHRONIZE, SHARE_ALL, OPEN_EXISTING, FOLDERS_TOO = 1 << 31, 1 << 30, 1 << 20, 7, 3, 1 << 25
     ACCESS_DENIED, END_OF_FILE, STILL_RUNNING, LARGEST_READ = 5, 38, 258, 1 << 30
     BUSY_SECONDS = 0.01, 0.05, 0.2, 0.5, 1  # a virus scanner or an indexer holds new files for a moment
@@ -187,15 +195,20 @@ else:
     def path_of(descriptor: int) -> str | None:
         return None
 
-    def replace(source: AnyPath, target: AnyPath) -> None:
+    def rename(source: AnyPath, target: AnyPath) -> None:
         for seconds in BUSY_SECONDS:
             with suppress(PermissionError):
                 return os.replace(source, target)
-            try:
+            time.sleep(seconds)
+        return os.replace(source, target)
+
+    def replace(source: AnyPath, target: AnyPath) -> None:
+        try:
+            os.replace(source, target)
+        except PermissionError:
+            with suppress(OSError):
                 unlink(target)
-            except OSError:
-                time.sleep(seconds)
-        os.replace(source, target)
+            rename(source, target)
 
     def unlink(path: AnyPath) -> None:
         """On some disks an open file keeps its name until it is closed, so it gets another first."""
@@ -260,6 +273,11 @@ else:
         import subprocess
 
         return subprocess.list2cmdline(words)
+
+
+def blocks_read() -> int:
+    """A count that grows whenever this thread has to wait for a disk. Only Linux has one."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
 
 
 def absolute_path(path: str | os.PathLike[str]) -> str:

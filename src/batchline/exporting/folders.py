@@ -18,6 +18,7 @@ from batchline.core.field import Field, main_field
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
+from batchline.core.system import BINARY
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import MediaFiles, check_exact, fits_a_file, mask_as_picture
 from batchline.formats import description
@@ -125,7 +126,7 @@ class _FolderWriter:
 
 def _write_file(path: str, data: bytes) -> None:
     """Three system calls, where `open` makes seven."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
     try:
         while data:
             data = data[os.write(descriptor, data) :]

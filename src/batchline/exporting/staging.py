@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from batchline.core import system
 from batchline.core.cache_folder import is_abandoned, is_running, partial_name
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
@@ -44,7 +45,7 @@ def staged(out: Path, splits: Collection[str], *, overwrite: bool, sources: Set[
                 (staging / UNFINISHED).unlink()
                 if os.path.isdir(place) and os.listdir(place):
                     raise Error(f"Another export to {out} finished first. Choose another folder.")
-                staging.rename(place)
+                system.rename(staging, place)
             else:
                 (staging / MOVING).touch()
                 for other in _staging_folders(home, prefix):
@@ -114,10 +115,10 @@ def _check_usable(out: Path, splits: Collection[str], overwrite: bool, sources: 
         is_split = written.is_split if written.rows is not None else folder[:-1] in USUAL_SPLITS
         if not folder or is_split or folder[:-1] in splits:
             doomed += (folder + path for path in _exported_files(out / folder, written))
-    if str(out) in sources:
+    if out.as_posix() in sources:
         raise Error(f"Exporting to {out} would destroy the dataset, which is read from there. Choose a new folder.")
     for path in doomed:
-        if (place := f"{out}/{path}") in sources or os.path.dirname(place) in sources:
+        if (place := f"{out.as_posix()}/{path}") in sources or os.path.dirname(place) in sources:
             raise _would_destroy(out, path, "the dataset is read from")
     if not doomed and (data := next(_other_data(out), None)):
         raise Error(
@@ -163,7 +164,7 @@ def _other_data(out: Path) -> Iterator[str]:
 def _interrupted(out: Path) -> list[str]:
     """The files that an export was deleting and moving in when it was killed."""
     journal = out / UNFINISHED
-    return journal.read_text(errors="surrogateescape").split("\0") if journal.is_file() else []
+    return os.fsdecode(journal.read_bytes()).split("\0") if journal.is_file() else []
 
 
 def _move_in(staging: Path, out: Path, doomed: list[str]) -> None:
@@ -179,8 +180,8 @@ def _move_in(staging: Path, out: Path, doomed: list[str]) -> None:
     splits = {os.path.dirname(path) for path in [*doomed, *new] if os.path.basename(path) in (NAME, UNFINISHED)}
     marks = [f"{split}/{UNFINISHED}" for split in _real_folders(out, splits - {""}) if (out / split).is_dir()]
     journal = staging / "journal"
-    journal.write_text("\0".join([*doomed, *new, *marks]), errors="surrogateescape")
-    journal.replace(out / UNFINISHED)
+    journal.write_bytes(os.fsencode("\0".join([*doomed, *new, *marks])))
+    system.rename(journal, out / UNFINISHED)
     for mark in marks:
         with suppress(FileExistsError):
             (out / mark).touch(exist_ok=False)  # which follows no link
@@ -192,13 +193,13 @@ def _move_in(staging: Path, out: Path, doomed: list[str]) -> None:
 
 def _files_under(root: Path) -> Iterator[str]:
     for folder, _, names in os.walk(root):
-        prefix = "" if folder == str(root) else f"{os.path.relpath(folder, root)}/"
+        prefix = "" if folder == str(root) else f"{system.slashed(os.path.relpath(folder, root))}/"
         yield from (prefix + name for name in names)
 
 
 def _real_folders(out: Path, folders: Iterable[str]) -> set[str]:
     """Those that lead nowhere but into `out`, and that are folders if they are there."""
-    places = {folder: out / folder for folder in folders if not os.path.isabs(folder)}
+    places = {folder: out / folder for folder in folders if not Path(folder).anchor}
     return {folder for folder, place in places.items() if os.path.realpath(place) == str(place) and not place.is_file()}
 
 
@@ -221,4 +222,4 @@ def _merge(source: Path, target: Path) -> None:
         if path.is_dir() and (target / path.name).is_dir():
             _merge(path, target / path.name)
         elif path.name not in (UNFINISHED, MOVING):
-            path.replace(target / path.name)
+            system.rename(path, target / path.name)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchline.codecs.media import kind_by_name
+from batchline.core.system import is_absolute
 from batchline.formats.detection import (
     ARCHIVE_SUFFIXES,
     DetectedFile,
@@ -245,7 +246,7 @@ class Neighbours:
 
     def blobs(self, near: File, relatives: Sequence[str]) -> Blobs:
         tree, folder = self.homes[near.name]
-        paths = (path if path.startswith("/") else folder + path for path in relatives) if folder else relatives
+        paths = (path if is_absolute(path) else folder + path for path in relatives) if folder else relatives
         return tree.blobs(Paths(pack(paths)))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from batchline.codecs.image import EncodedImages
+from batchline.core import system
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.field import Field, class_field, image_field
@@ -92,11 +93,11 @@ def _in_place(dataset: Any, names: tuple[str, ...]) -> Dataset | None:
     if _reads_like(dataset, "torchvision.datasets", "DatasetFolder"):
         folder = sys.modules["torchvision.datasets.folder"]
         if dataset.loader in (folder.default_loader, folder.pil_loader):
-            root = os.path.join(dataset.root, "")
-            files = [os.fspath(path) for path, _ in dataset.samples]
+            root = system.join(os.fspath(dataset.root), "")
+            files = [system.slashed(os.fspath(path)) for path, _ in dataset.samples]
             root = root if all(path.startswith(root) for path in files) else ""
             paths = Paths(pack(path[len(root) :] for path in files))
-            images = EncodedImages(LooseFiles(os.path.abspath(root), paths))
+            images = EncodedImages(LooseFiles(system.absolute_path(root), paths))
             labels = np.array([label for _, label in dataset.samples])
             return _transformed(dataset, names, Decode(exif=False).attach(images), labels, PathIds(paths))
     return None

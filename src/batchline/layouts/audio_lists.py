@@ -14,6 +14,7 @@ from batchline.codecs.media import MEDIA, unread_format
 from batchline.core.column import Column
 from batchline.core.errors import Error
 from batchline.core.memory import RecordIds, TextColumn
+from batchline.core.system import ROOTS, is_absolute, slashed
 from batchline.core.views import Concat, Take
 from batchline.dataset.dataset import Dataset
 from batchline.formats.detection import natural_order
@@ -56,8 +57,9 @@ def _recordings(files: FileView, listing: str, paths: Sequence[str]) -> Column:
     for path in {path[path.rfind(".") :]: path for path in paths}.values():
         if advice := unread_format(path):
             raise Error(f"{files.location(listing)} names {path!r}, which {advice}")
-    relative = [path for path in paths if not path.startswith("/")]
-    absolute = [path for path in paths if path.startswith("/")]
+    paths = list(map(slashed, paths))
+    relative = [path for path in paths if not is_absolute(path)]
+    absolute = [path for path in paths if is_absolute(path)]
     if absolute and not any(map(files.exists, absolute[:: len(absolute) // PATHS_TRIED + 1])):
         raise Error(
             f"{files.location(listing)} names {absolute[0]!r}, and such recordings are not on this machine. Put them "
@@ -71,7 +73,7 @@ def _recordings(files: FileView, listing: str, paths: Sequence[str]) -> Column:
             f"{files.location(listing)} names {relative[0]!r}, which is neither in its folder nor in the "
             f"{FOLDERS_ABOVE} above it. Put the recordings there, or make the paths absolute."
         )
-    whole = [path if path.startswith("/") else posixpath.normpath(f"{base}{path}") for path in paths]
+    whole = [path if is_absolute(path) else posixpath.normpath(f"{base}{path}") for path in paths]
     return files.media(whole, "audio")
 
 
@@ -216,7 +218,7 @@ def _refuse_manifest(files: FileView, name: str) -> NoReturn:
 def with_spans(files: FileView, manifests: Sequence[str], ds: Dataset) -> Dataset:
     """The table of these manifests, with each clip cut to its offset and duration."""
     first = _FIRST_PATH.search(files.head(manifests[0], MANIFEST_HEAD_BYTES))
-    is_astray = first and first[1].startswith(b"/") and not files.exists(os.fsdecode(first[1]))
+    is_astray = first and first[1].startswith(ROOTS) and not files.exists(os.fsdecode(first[1]))
     if "offset" not in ds and not is_astray:
         return ds
     from batchline.codecs.audio import audio_spans

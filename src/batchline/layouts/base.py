@@ -21,6 +21,7 @@ from batchline.codecs.media import MEDIA, kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.hashing import digest
+from batchline.core.system import is_absolute
 from batchline.core.views import Concat, Take
 from batchline.dataset.dataset import Dataset
 from batchline.formats.file_index import FileIndex
@@ -206,7 +207,7 @@ class FileView:
         return self.index.trees(posixpath.normpath(folder) + "/" if "./" in folder else folder)
 
     def _whole(self, path: str) -> str:
-        if path.startswith("/"):
+        if is_absolute(path):
             return path
         return posixpath.normpath(self.root + path) + "/" * path.endswith("/") if "./" in path else self.root + path
 

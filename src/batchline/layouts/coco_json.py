@@ -24,6 +24,7 @@ from batchline.core.field import Field, mirrored_points
 from batchline.core.memory import ArrayColumn, TextColumn
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Keys, Rows, stable_order
+from batchline.core.system import is_absolute, slashed
 from batchline.core.views import Take
 from batchline.dataset.dataset import Dataset
 from batchline.layouts.base import FileView
@@ -118,7 +119,7 @@ def _pictures(files: FileView, paths: list[str]) -> Dataset:
     """Pictures that lie on the disk are opened without listing their folder, which would take longer than all else."""
     packed, tried = pack(paths), paths[:: len(paths) // PICTURES_TRIED + 1]
     tree = files.index.tree
-    is_plain = not (b"./" in packed or b"\0/" in packed or packed.startswith(b"/"))
+    is_plain = not (b"./" in packed or b"\0/" in packed or b":/" in packed or packed.startswith(b"/"))
     if not (is_plain and isinstance(tree, DiskTree) and all(tree.file(files.root + path) for path in tried)):
         return files.dataset(paths)
     blobs = tree.blobs(Paths(pack(paths, files.root) if files.root else packed))
@@ -127,7 +128,7 @@ def _pictures(files: FileView, paths: list[str]) -> Dataset:
 
 def _picture_paths(files: FileView, folders: Sequence[str], packed: NDArray[np.uint8]) -> list[str]:
     """Tools store bare names, paths from the root, or paths on the machine that they ran on."""
-    names = os.fsdecode(packed.tobytes()).split("\0")[:-1]
+    names = slashed(os.fsdecode(packed.tobytes())).split("\0")[:-1]
     tried = names[:: len(names) // PICTURES_TRIED + 1]
     for shorten in (str, posixpath.basename):
         for folder in folders:
@@ -135,7 +136,7 @@ def _picture_paths(files: FileView, folders: Sequence[str], packed: NDArray[np.u
                 names = names if shorten is str else list(map(shorten, names))
                 if shorten is not str and len(set(names)) < len(names):
                     raise Error(f"The folders that the annotations name are not in {files.location()}. Restore them.")
-                return [name if name[:1] == "/" else folder + name for name in names]
+                return [name if is_absolute(name) else folder + name for name in names]
     return [folders[0] + name for name in names]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from batchline.codecs.media import kind_by_name
 from batchline.core.column import Column
 from batchline.core.errors import Error
+from batchline.core.system import join
 from batchline.formats.detection import suffix_of
 from batchline.formats.labels import class_column, shared_classes
 from batchline.formats.split_names import evident_splits, split_words
@@ -111,14 +112,14 @@ def splits_beside(location: str) -> list[str]:
     tail = ""
     for level in range(LEVELS_ABOVE if os.path.exists(location) else 0):
         location, name = os.path.split(location)
-        suffix = suffix_of(name) if level == 0 and os.path.isfile(os.path.join(location, name)) else ""
+        suffix = suffix_of(name) if level == 0 and os.path.isfile(join(location, name)) else ""
         if level == 0 or split_words(name):
             stems = dict(_stems(folder_names(location, None if split_words(name) else MOST_SPLITS), suffix))
             evident = evident_splits({*stems.values()})
             own = stems.get(name) or stems.get(f"{name}/")
             if len(set(evident.values())) > 1 or ("train" in evident.values() and len(stems) <= MOST_SPLITS):
                 chosen = (each for each, stem in stems.items() if stem in evident or len(stems) <= MOST_SPLITS)
-                found = (os.path.join(location, each.rstrip("/") + tail) for each in chosen if stems[each] != own)
+                found = (join(location, each.rstrip("/") + tail) for each in chosen if stems[each] != own)
                 return sorted(filter(os.path.exists, found))
         tail = f"/{name}{tail}"
     return []
@@ -138,8 +139,8 @@ def _stems(names: Iterable[str], suffix: str) -> Iterator[tuple[str, str]]:
 def class_folders_at(location: str, own: set[str]) -> set[str]:
     """The first folders of media that lie side by side below a folder on disk. Those in `own` are taken on trust."""
     names = {name[:-1] for name in folder_names(location) if name[-1] == "/"}
-    names = {name for name in names if name in own or _holds_media(os.path.join(location, name))}
-    if len(names) == 1 and not os.path.islink(inner := os.path.join(location, min(names))):
+    names = {name for name in names if name in own or _holds_media(join(location, name))}
+    if len(names) == 1 and not os.path.islink(inner := join(location, min(names))):
         return class_folders_at(inner, own)
     return set() if any(MEDIA_FOLDER.fullmatch(name.lower()) for name in names) else names
 

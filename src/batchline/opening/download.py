@@ -11,6 +11,7 @@ from typing import NamedTuple
 from batchline.core.cache_folder import download_folder
 from batchline.core.errors import Error, unknown_name
 from batchline.core.progress import progress
+from batchline.core.system import rename
 from batchline.storage.remote.urls import without_credentials
 
 MIRROR_VARIABLE = "BATCHLINE_MIRROR"
@@ -103,7 +104,7 @@ def _fetch_into(home: Path, checksums: dict[str, str], mirrors: Sequence[str]) -
         for file, checksum in checksums.items():
             _fetch(file, checksum, mirrors, arrived / file)
         try:
-            arrived.rename(home)
+            rename(arrived, home)
         except OSError:  # it holds some of the files already
             for file in checksums:
                 shutil.move(arrived / file, home / file)

@@ -1,7 +1,6 @@
 """Pickling an opened dataset as the call that opened it."""
 
 import operator
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from batchline.codecs.encoded import Encoded
 from batchline.core.column import pickle_as, pickle_call, walk
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
+from batchline.core.system import host_name, pread
 from batchline.dataset.dataset import Dataset
 from batchline.storage.blobs import Blobs
 from batchline.storage.files import DiskFile, File
@@ -49,7 +49,7 @@ class Recipe:
         object.__setattr__(self, "credentials", credentials_in(self.source, self.arguments.get("storage_options")))
 
     def __reduce__(self) -> tuple[Callable[..., Dataset], tuple[Any, ...]]:
-        state = _DataState(self.identity, self.content, os.uname().nodename, [file.sighting() for file in self.remote])
+        state = _DataState(self.identity, self.content, host_name(), [file.sighting() for file in self.remote])
         if self.credentials is None:
             return _reopen, (self.open, self.source, self.arguments, state)
         return _reopen_with, (self.open, self.credentials, self.arguments | {"storage_options": None}, state)
@@ -116,7 +116,7 @@ def _checksum(file: File, step: int) -> object:
     checksum = 0
     with file.opened() as handle:
         for offset in (*range(0, file.size, step * BLOCK_BYTES), max(0, file.size - BLOCK_BYTES)):
-            checksum = crc32(os.pread(handle.descriptor, BLOCK_BYTES, offset), checksum)
+            checksum = crc32(pread(handle.descriptor, BLOCK_BYTES, offset), checksum)
     return file.size, checksum
 
 
@@ -126,7 +126,7 @@ def _reopen(
     ds = open(source, **arguments)
     recipe = recipes(ds)[0]
     # On the same machine changed timestamps mean that the files were written to, and a sample could miss where.
-    may_be_copy = recipe.step == 1 or then.host != os.uname().nodename
+    may_be_copy = recipe.step == 1 or then.host != host_name()
     is_same = recipe.identity == then.identity or (may_be_copy and recipe.content == then.content)
     if not (is_same and all(file.agrees_with(seen) for file, seen in zip(recipe.remote, then.sightings, strict=False))):
         name = without_credentials(str(source))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from batchline.core import system
 from batchline.core.errors import Error
 from batchline.storage.remote.urls import is_url
 from batchline.storage.trees import DiskTree, Run, Tree, contact_sheets, is_hidden, runs_of
@@ -40,7 +41,7 @@ class ExpandedSource(NamedTuple):
 
     def below(self, path: str) -> str:
         """The whole path or URL of one of its files or folders, for messages."""
-        return os.path.join(self.items[0].tree.name, path).rstrip("/")
+        return system.join(self.items[0].tree.name, path).rstrip("/")
 
     def call(self, **arguments: object) -> str:
         """The call that opens it with these arguments, for messages."""
@@ -49,11 +50,11 @@ class ExpandedSource(NamedTuple):
     def locations(self) -> list[str]:
         """The files that were named, and the folders in which the others lie."""
         places = (
-            os.path.join(item.tree.name, path if item.is_named else path[: path.rfind("/") + 1])
+            system.join(item.tree.name, path if item.is_named else path[: path.rfind("/") + 1])
             for item in self.items
             for path in item.paths
         )
-        return list(map(os.path.normpath, dict.fromkeys(places)))
+        return list(map(system.normal_path, dict.fromkeys(places)))
 
 
 class Advisor(NamedTuple):
@@ -96,24 +97,31 @@ def absolute(source: SourcePaths) -> str | list[str]:
 def _absolute(entry: object) -> str:
     if not isinstance(entry, str | bytes | os.PathLike) or not (text := os.fsdecode(entry)) or "\0" in text:
         raise Error(f"{entry!r:.80} is not a path. To wrap arrays, use bl.Dataset.")
-    text = text.removeprefix("file://")
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+        text = text[1:] if os.path.splitdrive(text[1:])[0] else text  # file:///C:/data
     if is_url(text):
         return text
     parts = [text] if os.path.lexists(text) else text.split("::")  # how WebDataset joins brace ranges
-    return "::".join(_from_root(os.path.expanduser(part)) for part in parts)
+    return "::".join(_from_root(system.slashed(os.path.expanduser(part))) for part in parts)
 
 
 def _from_root(path: str) -> str:
     # Dropping "link/.." as text would lead somewhere else than following it.
-    return os.path.realpath(path) if ".." in path.split("/") and os.path.exists(path) else os.path.abspath(path)
+    return system.real_path(path) if ".." in path.split("/") and os.path.exists(path) else system.absolute_path(path)
 
 
 def expand(source: str | list[str]) -> ExpandedSource:
     """The files and folders that local paths name. `source` is what `absolute` gives."""
     entries = [source] if isinstance(source, str) else source
     found = [match for entry in entries for match in _matches(entry)]
-    root = os.path.commonpath(list({match.root for match in found}))
-    tree, start = DiskTree(root), len(os.path.join(root, ""))
+    if len(drives := {os.path.splitdrive(match.root)[0].lower() for match in found}) > 1:
+        raise Error(
+            f"The paths lie on several drives ({', '.join(sorted(drives))}). Open those of each drive, and join the "
+            "datasets with bl.concat."
+        )
+    root = system.slashed(os.path.commonpath(list({match.root for match in found})))
+    tree, start = DiskTree(root), len(system.join(root, ""))
     items = [SourceItem(tree, [location[start:] for location in match.locations], match.is_named) for match in found]
     return ExpandedSource(
         entries[0] if len(entries) == 1 else f"{entries[0]} and {len(entries) - 1:,} more",
@@ -133,7 +141,7 @@ def _matches(entry: str) -> Iterator[_Match]:
     if os.path.isfile(entry):
         yield _Match(os.path.dirname(entry), [entry], True)
     elif os.path.isdir(entry):
-        yield _Match(entry, [os.path.join(entry, "")], False)
+        yield _Match(entry, [system.join(entry, "")], False)
     elif os.path.exists(entry):
         raise Error(f"{entry} is a pipe or a device, which cannot be read at any offset. Save it to a file first.")
     elif "::" in entry:
@@ -166,9 +174,9 @@ def expand_braces(text: str) -> Iterator[str]:
 
 def _existing_folder(path: str) -> str:
     """The longest start of `path` that is a folder. It is meant literally, brackets and all."""
-    while not os.path.isdir(path):
+    while not os.path.isdir(path) and path != os.path.dirname(path):  # a drive may be missing
         path = os.path.dirname(path)
-    return os.path.join(path, "")
+    return system.join(path, "")
 
 
 def _glob(pattern: str) -> _Match:
@@ -182,7 +190,7 @@ def _glob(pattern: str) -> _Match:
             locations.append(root + path)
     if not locations:
         raise Error(f"No file matches {pattern}. Check the pattern.")
-    return _Match(os.path.normpath(root), locations, False)
+    return _Match(system.normal_path(root), locations, False)
 
 
 def _sheets_in(root: str, folders: Iterable[str]) -> set[str]:
@@ -201,7 +209,7 @@ def _globbed(root: str, folder: str, pattern: str) -> Iterator[str]:
 
     before, is_recursive, after = f"/{pattern}/".partition("/**/")
     if not is_recursive:
-        yield from (folder + path for path in glob.iglob(pattern, root_dir=root + folder))
+        yield from (folder + system.slashed(path) for path in glob.iglob(pattern, root_dir=root + folder))
         return
     for top in _globbed(root, folder, f"{before[1:]}/") if before else [folder]:
         leaves = {run.folder for run in DiskTree(root).walk(top)}

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from batchline.core import system
 from batchline.core.cache_folder import (
     DOWNLOADS,
     GONE,
@@ -126,14 +127,15 @@ def clear() -> None:
             _delete_folder(folder)
     _drop_abandoned(root / "partial")
     for lock in root.glob("partial/*.lock"):  # at worst, two processes then build one entry
-        lock.unlink(missing_ok=True)
+        with suppress(OSError):
+            lock.unlink()
 
 
 def drop(path: Path) -> None:
     """Delete one entry."""
     for part in (_seal(path), path):
         with suppress(OSError):  # another process was first
-            part.unlink()
+            system.unlink(part)
 
 
 def no_room(source: str, cause: str, *, is_full: bool = True) -> CacheError:
@@ -154,7 +156,9 @@ class _EntryPlace:
 
     def is_sound(self) -> bool:
         try:
-            return bool(json.loads(_seal(self.path).read_bytes())["stamp"] == list(version(self.path.stat())))
+            return bool(
+                json.loads(_seal(self.path).read_bytes())["stamp"] == list(version(system.file_status(self.path)))
+            )
         except (OSError, ValueError, KeyError, TypeError):
             return False
 
@@ -178,18 +182,18 @@ class _EntryPlace:
         partial.chmod(0o600)  # not before writing: ext4 flushes a file that was there and is opened with "w"
         os.utime(partial, (SEALED_TIME, SEALED_TIME))
         cache_folder(*self.folders)
-        partial.replace(self.path)
+        system.replace(partial, self.path)
         for _ in range(ATTEMPTS):  # of builders that finish together, the last to seal need not be the last to rename
             self.seal()
             if self.is_sound():
                 break
 
     def seal(self) -> None:
-        notes = {"kind": self.kind, "source": self.source, "stamp": version(self.path.stat())}
+        notes = {"kind": self.kind, "source": self.source, "stamp": version(system.file_status(self.path))}
         partial = cache_folder("partial") / partial_name()
         with open(partial, "w", opener=private) as out:
             json.dump(notes, out)
-        partial.replace(_seal(self.path))
+        system.replace(partial, _seal(self.path))
 
     def drop_superseded(self) -> None:
         current = self.path.parent
@@ -217,7 +221,7 @@ def _source_folders(source: str) -> tuple[str, str]:
     if os.path.isabs(source):
         location = nearest_existing(source)
         with suppress(OSError):
-            if stat.S_ISREG((status := os.stat(location)).st_mode):
+            if stat.S_ISREG((status := system.file_status(location)).st_mode):
                 return digest(location), digest(version(status))[:16]
     return digest(source), UNDATED
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from batchline.core import system
 from batchline.core.cache_folder import GONE
 from batchline.storage import cache
 from batchline.storage.files import File, Handle, version
@@ -76,14 +77,14 @@ class CachedFile(File):
             if self.copy is not None:
                 location, sealed = self.copy
                 with _unless_gone(), ExitStack() as closing:
-                    descriptor = os.open(location, os.O_RDONLY)
+                    descriptor = system.open_for_reading(location)
                     closing.callback(os.close, descriptor)
-                    if version(os.fstat(descriptor)) == sealed:
+                    if version(system.file_status(descriptor)) == sealed:
                         closing.pop_all()
                         return descriptor, location
             path = cache.entry(self.kind, self.identity, self.build, source=self.source.name)
             with _unless_gone():
-                self.copy = str(path), version(path.stat())
+                self.copy = str(path), version(system.file_status(path))
                 self._size = self.copy[1][0]
         raise cache.no_room(self.name, "its entry keeps being deleted or changed", is_full=False)
 

@@ -1,6 +1,5 @@
 """CRC-32s of runs of bytes."""
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from batchline.core.rows import Rows
+from batchline.core.system import pread
 
 STEP_BYTES = 1 << 20
 FRAMING_BYTES = 1 << 12  # the most before a value that its checksum covers
@@ -25,7 +25,7 @@ def checksum(chunks: Iterable[bytes]) -> int:
 def chunks_of(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
     """A run of an open file, a bounded part at a time."""
     for start in range(offset, offset + size, STEP_BYTES):
-        yield os.pread(descriptor, min(STEP_BYTES, offset + size - start), start)
+        yield pread(descriptor, min(STEP_BYTES, offset + size - start), start)
 
 
 class RowChecksums(NamedTuple):

@@ -179,9 +179,10 @@ def check_room(folder: Path, name: str, needed: int) -> None:
 
 def _room(folder: Path) -> float:
     """The bytes that unpacking may take, which leaves some for other programs."""
-    status = os.statvfs(folder)
-    free = status.f_bavail * status.f_frsize
-    return free - min(SPARE_DISK_BYTES, free // 2) if status.f_blocks else math.inf
+    import shutil
+
+    total, _, free = shutil.disk_usage(folder)
+    return free - min(SPARE_DISK_BYTES, free // 2) if total else math.inf
 
 
 def _check_fits(name: str, needed: int, room: float) -> None:

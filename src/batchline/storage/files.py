@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.core import system
 from batchline.core.errors import Error
 from batchline.core.rows import Rows
 
@@ -109,7 +110,7 @@ class File(ABC):
         size = self.size - offset if size is None else size
         self._check_range(offset, size)
         with self.opened() as (descriptor, start):
-            data = os.pread(descriptor, size, start + offset)
+            data = system.pread(descriptor, size, start + offset)
         return data if len(data) == size else data + self.read(offset + len(data), size - len(data))
 
     def read_into(self, out: NDArray[np.uint8] | memoryview, offset: int) -> None:
@@ -122,7 +123,7 @@ class File(ABC):
         """`read_into` for a file that is already open."""
         done = 0
         while done < len(out):
-            count = os.preadv(handle.descriptor, [out[done:]], handle.start + offset + done)  # type: ignore[list-item]
+            count = system.pread_into(handle.descriptor, out[done:], handle.start + offset + done)
             if not count:
                 raise self.changed()
             done += count
@@ -150,10 +151,10 @@ class DiskFile(File):
     """A plain file on a local or mounted disk."""
 
     def __init__(self, location: str | os.PathLike[str], path: str | None = None) -> None:
-        self.name = self.location = os.path.abspath(location)
+        self.name = self.location = system.absolute_path(location)
         self.path = os.path.basename(self.location) if path is None else path
         try:
-            status = os.stat(self.location)
+            status = system.file_status(self.location)
         except OSError as error:
             raise self._unreadable(error) from error
         self.version = version(status)
@@ -169,21 +170,21 @@ class DiskFile(File):
         folder, _, name = self.location.rpartition("/")
         with suppress(OSError):
             if not os.path.islink(self.location):  # a folder of thousands of shards is resolved once
-                status = os.stat(folder)
-                return f"{_real_folder(folder, status.st_dev, status.st_ino)}/{name}:{self.version}"
-        return f"{os.path.realpath(self.location)}:{self.version}"
+                status = os.stat(f"{folder}/")
+                return f"{_real_folder(f'{folder}/', status.st_dev, status.st_ino)}/{name}:{self.version}"
+        return f"{system.real_path(self.location)}:{self.version}"
 
     @contextmanager
     def opened(self) -> Iterator[Handle]:
         try:
-            descriptor = os.open(self.location, os.O_RDONLY)
+            descriptor = system.open_for_reading(self.location)
         except OSError as error:
             raise self._unreadable(error) from error
         try:
             if self.sample is None:
                 self.sample = self._sample(descriptor)
             yield Handle(descriptor, 0)
-            if self._may_differ(status := os.fstat(descriptor)):
+            if self._may_differ(status := system.file_status(descriptor)):
                 if self._sample(descriptor) != self.sample:
                     raise self.changed()
                 self.last_seen = status.st_ino, status.st_ctime_ns
@@ -192,7 +193,7 @@ class DiskFile(File):
 
     def check(self) -> None:
         try:
-            status = os.stat(self.location)
+            status = system.file_status(self.location)
         except OSError as error:
             raise self._unreadable(error) from error
         if self._may_differ(status):
@@ -213,7 +214,7 @@ class DiskFile(File):
     def _sample(self, descriptor: int) -> int:
         starts = {0, *(max(0, end - SAMPLE_BYTES) for end in (self.size // 2, self.size))}
         try:
-            return zlib.crc32(b"".join(os.pread(descriptor, SAMPLE_BYTES, start) for start in sorted(starts)))
+            return zlib.crc32(b"".join(system.pread(descriptor, SAMPLE_BYTES, start) for start in sorted(starts)))
         except OSError as error:
             raise self._unreadable(error) from error
 
@@ -224,7 +225,7 @@ class DiskFile(File):
 @lru_cache(64)
 def _real_folder(folder: str, device: int, inode: int) -> str:
     """The inode is part of the key, since a link on the way may come to lead elsewhere."""
-    return os.path.realpath(folder).rstrip("/")
+    return system.real_path(folder).rstrip("/")
 
 
 class Slice(File):

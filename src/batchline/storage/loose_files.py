@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from batchline.core import buffers
+from batchline.core import buffers, system
 from batchline.core.errors import RecordError
 from batchline.core.hashing import digest
 from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, kernel
-from batchline.core.libc import close, lseek, open_file, openat, pread
+from batchline.core.libc import READING, close, close_folder, lseek, open_folder, openat, pread
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
@@ -24,7 +24,6 @@ FEW_FILES = 4
 PYTHON_FILE_SECONDS = 8e-6  # how much longer Python takes than the kernel to read one file
 WHOLE = sys.maxsize
 LARGEST_BUFFER_BYTES = 1 << 26
-OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC  # opening a pipe must not wait
 
 
 class LooseFiles(Blobs):
@@ -32,7 +31,7 @@ class LooseFiles(Blobs):
 
     def __init__(self, root: str, paths: Paths) -> None:
         self.root, self.paths = root, paths
-        self.prefix = os.fsencode(os.path.join(root, ""))
+        self.prefix = os.fsencode(system.join(root, ""))
         self.usual_size = 1 << 15
 
     def __len__(self) -> int:
@@ -64,20 +63,20 @@ class LooseFiles(Blobs):
         room = self.usual_size * 3 // 2 * (len(rows) + FEW_FILES) if are_whole else int(sizes.sum(dtype=float))
         buffer, ends = buffers.empty((min(room, LARGEST_BUFFER_BYTES),), np.uint8), np.zeros(len(rows) + 1, np.int64)
         root, names = np.frombuffer(self.prefix + b"\0", np.uint8), np.frombuffer(self.paths.data, np.uint8)
-        count = read_files(root, names, self.paths.starts[rows], OPEN_FLAGS, offsets, sizes, buffer, ends, row_sizes)
+        count = read_files(root, names, self.paths.starts[rows], READING, offsets, sizes, buffer, ends, row_sizes)
         if are_whole:
             self.usual_size = int(ends[count]) // count + 1 if count else min(2 * self.usual_size, LARGEST_BUFFER_BYTES)
         return RaggedBytes(buffer, ends[:count], ends[1 : count + 1])
 
     def _read_one(self, row: int, offset: int, size: int) -> tuple[bytes, int]:
         try:
-            descriptor = os.open(self.where(row), OPEN_FLAGS)
+            descriptor = system.open_for_reading(self.where(row))
             try:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     raise OSError(0, "Not a file")
                 data, wanted = b"", min(size, status.st_size - offset)
-                while len(data) < wanted and (more := os.pread(descriptor, wanted - len(data), offset + len(data))):
+                while len(data) < wanted and (more := system.pread(descriptor, wanted - len(data), offset + len(data))):
                     data += more
                 return data, status.st_size
             finally:
@@ -88,7 +87,7 @@ class LooseFiles(Blobs):
             ) from error
 
     def where(self, row: int) -> str:
-        return os.path.join(self.root, self.paths[row])
+        return system.join(self.root, self.paths[row])
 
     def row_files(self) -> Iterator[str]:
         return map(self.where, range(len(self)))
@@ -102,7 +101,7 @@ class LooseFiles(Blobs):
         return digest(self.root, self.paths.data)
 
     def versions(self, rows: Rows) -> Rows:
-        locations = (path if path[:1] == b"/" else self.prefix + path for path in self.paths.encoded(rows))
+        locations = (path if path.startswith(system.ROOTS) else self.prefix + path for path in self.paths.encoded(rows))
         return np.fromiter(map(_version, locations), np.int64, len(rows))
 
 
@@ -119,7 +118,7 @@ def read_files(
     file_sizes: OutInts,
 ) -> int:
     """Read up to `sizes[i]` bytes at `offsets[i]` into `out[ends[i] : ends[i + 1]]`, and return how many went well."""
-    folder = open_file(root.ctypes.data, flags)
+    folder = open_folder(root.ctypes.data, flags)
     if folder < 0:
         return 0
     count = 0
@@ -137,12 +136,12 @@ def read_files(
             break
         count += 1
         ends[count] = at + size
-    close(folder)
+    close_folder(folder)
     return count
 
 
 def _version(location: bytes) -> int:
     try:
-        return hash(version(os.stat(location)))  # of integers, so the same in every process
+        return hash(version(system.file_status(location)))  # of integers, so the same in every process
     except OSError:
         return 0

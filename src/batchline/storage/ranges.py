@@ -1,7 +1,6 @@
 """Reading many ranges of many files into one buffer."""
 
 import os
-import resource
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.core import buffers
+from batchline.core import buffers, system
 from batchline.core.column import StoredIn
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
@@ -52,12 +51,12 @@ class RangeReader:
                 raise Error(f"The index of {plan[0].file.name} holds a negative offset or size, so it is damaged.")
             buffer = buffers.empty((int(starts[-1] + sizes[-1]),), np.uint8)
             plan = plan[0].file.outermost.fetch_ranges(plan, buffer)
-            blocks = _blocks_read()
+            blocks = system.blocks_read()
             if self.is_cold and len(spans) > FEW_READS:
                 _announce(plan)
             for reads in plan:
                 _read_file(reads, buffer)
-            self.is_cold = _blocks_read() > blocks
+            self.is_cold = system.blocks_read() > blocks
             return RaggedBytes(buffer, starts, starts + sizes)
 
     @staticmethod
@@ -98,7 +97,8 @@ def _read_file(reads: FileReads, buffer: NDArray[np.uint8]) -> None:
     with file.opened() as handle:
         done = 0
         if len(sizes) >= FEW_READS and read_ranges.worth_loading(len(sizes) * PYTHON_READ_SECONDS):
-            done = read_ranges(*handle, np.ascontiguousarray(offsets), np.ascontiguousarray(sizes), starts, buffer)
+            offsets, sizes = np.ascontiguousarray(offsets), np.ascontiguousarray(sizes)
+            done = read_ranges(system.handle_of(handle.descriptor), handle.start, offsets, sizes, starts, buffer)
         view = buffer.data
         for offset, size, start in zip(*(part[done:].tolist() for part in (offsets, sizes, starts)), strict=True):
             try:
@@ -129,10 +129,6 @@ def _announce(plan: list[FileReads]) -> None:
                 for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
                     if size:  # zero would mean the rest of the file
                         os.posix_fadvise(descriptor, start + offset, size, os.POSIX_FADV_WILLNEED)
-
-
-def _blocks_read() -> int:
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock if sys.platform == "linux" else 0
 
 
 class RangeBlobs(Blobs):

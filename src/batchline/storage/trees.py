@@ -10,13 +10,25 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from batchline.core import system
 from batchline.core.errors import Error
 from batchline.storage.blobs import Blobs
 from batchline.storage.files import DiskFile, File
 from batchline.storage.loose_files import LooseFiles
 from batchline.storage.paths import Paths
 
-CLUTTER = frozenset(("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "lost+found", "@eaDir", "$RECYCLE.BIN"))
+CLUTTER = frozenset(
+    (
+        "__MACOSX",
+        "__pycache__",
+        "Thumbs.db",
+        "desktop.ini",
+        "lost+found",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+    )
+)
 
 
 class Run(NamedTuple):
@@ -104,13 +116,13 @@ class DiskTree(Tree):
     """A folder on a local or mounted disk."""
 
     def __init__(self, root: str) -> None:
-        self.name = root
+        self.name = system.slashed(root)
 
     def walk(self, folder: str = "") -> Iterator[Run]:
         return self._walk(folder, frozenset())
 
-    def _walk(self, folder: str, above: frozenset[tuple[int, int]]) -> Iterator[Run]:
-        location = os.path.join(self.name, folder)
+    def _walk(self, folder: str, above: frozenset[object]) -> Iterator[Run]:
+        location = system.join(self.name, folder)
         try:
             names, subfolders = self._names(location)
             if subfolders and not above:
@@ -153,13 +165,13 @@ class DiskTree(Tree):
         return names, subfolders
 
     def file(self, path: str) -> File | None:
-        location = os.path.join(self.name, path)
+        location = system.join(self.name, path)
         return DiskFile(location, path) if os.path.isfile(location) else None
 
     def blobs(self, paths: Paths) -> Blobs:
         return LooseFiles(self.name, paths)
 
 
-def _inode(location: str | Path) -> tuple[int, int]:
+def _inode(location: str | Path) -> object:
     status = os.stat(location)
-    return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino or os.path.realpath(location)  # some network drives number nothing

@@ -19,11 +19,12 @@ from batchline.codecs.encoded import DamagedError
 from batchline.core import buffers
 from batchline.core.field import Field
 from batchline.core.jit import Bytes, Ints, OutBytes, OutFloats, OutInts, kernel, routine
+from batchline.core.libc import READING
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.scope import stage
 from batchline.storage.blobs import Blobs, Buffer
-from batchline.storage.loose_files import LARGEST_BUFFER_BYTES, OPEN_FLAGS, WHOLE, LooseFiles, read_files
+from batchline.storage.loose_files import LARGEST_BUFFER_BYTES, WHOLE, LooseFiles, read_files
 
 CHUNK_BYTES = 2048  # of a file, beside its samples
 UNLIKE = -1
@@ -156,7 +157,7 @@ def read_and_pad(
     offsets, sizes = np.empty(count, np.int64), np.empty(count, np.int64)
     for i in range(count):
         offsets[i], sizes[i] = 0, WHOLE
-    if _read_files(root, names, starts, OPEN_FLAGS, offsets, sizes, data, ends, counts) < count:
+    if _read_files(root, names, starts, READING, offsets, sizes, data, ends, counts) < count:
         return UNLIKE
     width = _count_samples(data, ends[:-1], ends[1:], header, channels, counts)
     if width == UNLIKE or count * width > len(out):

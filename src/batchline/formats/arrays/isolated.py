@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from batchline.core.errors import Error
+from batchline.core.system import die_after
 from batchline.storage.files import File
 
 CHUNK_BYTES = 1 << 20
@@ -39,17 +39,17 @@ def output(reader: IsolatedReader, file: File, *arguments: Any) -> Iterator[byte
             file.check()
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
-            cause = lines[-1] if lines and child.returncode > 0 else "the library that reads it crashed or hung"
+            cause = lines[-1] if lines and child.returncode == 1 else "the library that reads it crashed or hung"
             raise Error(f"{file.name} cannot be read: {cause:.300}. If it is incomplete or damaged, download it again.")
 
 
 def _serve() -> None:
     reader, file, arguments = pickle.load(sys.stdin.buffer)
     seconds = BASE_SECONDS + file.size / BYTES_A_SECOND
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    die_after(seconds)
     for chunk in reader(file, *arguments):
         sys.stdout.buffer.write(chunk)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
+        die_after(seconds)
 
 
 if __name__ == "__main__":

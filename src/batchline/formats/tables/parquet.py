@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import posixpath
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 
 from batchline.core.errors import Error
 from batchline.core.rows import Rows
+from batchline.core.system import pread
 from batchline.dataset.dataset import Dataset
 from batchline.formats.base import Destination, Source
 from batchline.formats.labels import is_integer
@@ -329,7 +329,7 @@ class _PageReader:
         return int.from_bytes(self._read(position, 4), "little")
 
     def _read(self, position: int, size: int) -> bytes:
-        return os.pread(self.handle.descriptor, size, self.handle.start + position)
+        return pread(self.handle.descriptor, size, self.handle.start + position)
 
 
 def _read_struct(data: bytes, position: int = 0, depth: int = 0) -> tuple[dict[int, Any], int]:

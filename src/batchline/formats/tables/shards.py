@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.field import Shape
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows, Segments
+from batchline.core.system import path_of
 from batchline.storage import cache
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.files import DiskFile, File
@@ -213,16 +214,21 @@ def arrow_file(file: File, needed: Callable[[], Rows] | None = None) -> Iterator
     with ExitStack() as stack:
         holder = file.place[0]
         if needed and holder.is_remote and holder.prefers_ranges((ranges := needed())[:, 1].tolist()):
-            descriptor = stack.enter_context(_with_holes(file, ranges))
+            stream = stack.enter_context(_with_holes(file, ranges))
+            path = path_of(stream.fileno())
         else:
-            is_whole = isinstance(file, DiskFile | CachedFile) or file.outermost is file
-            descriptor = stack.enter_context((file if is_whole else _Extracted(file, "member")).opened()).descriptor
-        yield stack.enter_context(pa.OSFile(f"/dev/fd/{descriptor}"))
+            if not isinstance(file, DiskFile | CachedFile) and file.outermost is not file:
+                file = _Extracted(file, "member")
+            path = path_of(stack.enter_context(file.opened()).descriptor) or (
+                file.location if isinstance(file, DiskFile) else None
+            )
+            stream = file.stream()
+        yield stack.enter_context(pa.OSFile(path) if path else pa.PythonFile(stream, "r"))
 
 
 @contextmanager
-def _with_holes(file: File, ranges: Rows) -> Iterator[int]:
-    """The descriptor of a temporary file that has these ranges of `file`, and nothing between them."""
+def _with_holes(file: File, ranges: Rows) -> Iterator[IO[bytes]]:
+    """A temporary file that has these ranges of `file`, and nothing between them."""
     import tempfile
 
     from batchline.storage.ranges import RangeReader
@@ -240,7 +246,7 @@ def _with_holes(file: File, ranges: Rows) -> Iterator[int]:
             copy.flush()
         except OSError as error:
             raise cache.no_room(file.name, error.strerror or str(error)) from error
-        yield copy.fileno()
+        yield copy
 
 
 class _Extracted(CachedFile):

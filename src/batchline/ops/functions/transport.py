@@ -1,17 +1,15 @@
 """Passing values between processes through a file in memory, which takes arrays several times faster than a pipe."""
 
 import mmap
-import os
 import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchline.core import buffers
+from batchline.core.system import SharedFile
 
 INLINE_BYTES = 1 << 14  # smaller arrays stay inside their pickle
 ALIGNMENT = 64
@@ -61,22 +59,14 @@ class Parcel(NamedTuple):
     value: Any
 
 
-def memory_file() -> Connection:
-    """A file with no name, so that no kill leaves it behind. As a Connection, it can be handed to a new process."""
-    if hasattr(os, "memfd_create"):
-        return Connection(os.memfd_create("batchline"))
-    with tempfile.TemporaryFile() as file:
-        return Connection(os.dup(file.fileno()))
-
-
-def write_value(file: Connection, value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> Parcel:
+def write_value(file: SharedFile, value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> Parcel:
     """Write any value."""
     with _writing(file) as write:
         stored = _pickled(write, value, dumps)
     return Parcel(stored.pickle.stop, stored)
 
 
-def write_rows(file: Connection, rows: Iterable[Any]) -> Parcel:
+def write_rows(file: SharedFile, rows: Iterable[Any]) -> Parcel:
     """Write a function's results as they come, since it may use its arrays again.
 
     They are read as a list, or as one array if they are alike. Dicts with the same keys are read as one dict of those.
@@ -94,7 +84,7 @@ def write_rows(file: Connection, rows: Iterable[Any]) -> Parcel:
     return Parcel(size, _joined(stored))
 
 
-def read(file: Connection, parcel: Parcel) -> Any:
+def read(file: SharedFile, parcel: Parcel) -> Any:
     """The value, in memory of its own."""
     memory = buffers.empty((parcel.size,), np.uint8).data
     with open(file.fileno(), "rb", closefd=False) as source:
@@ -103,7 +93,7 @@ def read(file: Connection, parcel: Parcel) -> Any:
     return _loaded(parcel.value, memory)
 
 
-def read_shared(file: Connection, parcel: Parcel) -> Any:
+def read_shared(file: SharedFile, parcel: Parcel) -> Any:
     """The value of a file that no longer changes. Processes share its arrays until they write to them."""
     return _loaded(parcel.value, memoryview(mmap.mmap(file.fileno(), parcel.size, access=mmap.ACCESS_COPY)))
 
@@ -118,7 +108,7 @@ def as_plain(value: Any) -> Any:
 
 
 @contextmanager
-def _writing(file: Connection) -> Iterator[ByteWriter]:
+def _writing(file: SharedFile) -> Iterator[ByteWriter]:
     end = 0
 
     def write(data: Any) -> slice:

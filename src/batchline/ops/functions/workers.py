@@ -15,7 +15,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
@@ -27,6 +26,7 @@ from batchline.core.errors import Error, WorkerError
 from batchline.core.inferred import user_code
 from batchline.core.locks import ForkSafeLock
 from batchline.core.machine import usable_cores
+from batchline.core.system import SharedFile, has_parent, memory_file
 from batchline.core.threads import stop_if_cancelled
 from batchline.ops.functions import transport
 from batchline.ops.functions.transport import Parcel
@@ -57,7 +57,7 @@ class WorkerPool:
     def __call__(self, *arguments: Any) -> Any:
         if multiprocessing.current_process().daemon:  # a DataLoader's worker, which may have none of its own
             with user_code:
-                file = transport.memory_file()
+                file = memory_file()
                 return transport.read(file, _written(file, self.work(*arguments)))
         try:
             worker = self._take()
@@ -131,8 +131,8 @@ class WorkerPool:
 class _Worker:
     """One process, and the file through which its arguments and results go in turn."""
 
-    def __init__(self, work_file: Connection, work: Parcel) -> None:
-        self.file = transport.memory_file()
+    def __init__(self, work_file: SharedFile, work: Parcel) -> None:
+        self.file = memory_file()
         setup = os.getpid(), self.file, work_file, work
         self.executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=setup, env=ONE_THREAD | NO_RESTARTS)
         weakref.finalize(self, self.executor.shutdown, wait=False)  # left to itself, it complains at exit
@@ -175,7 +175,7 @@ def _can_be_imported(module: str) -> bool:
     return module == "__main__" or any(finder.find_spec(module.partition(".")[0], None) for finder in sys.meta_path)
 
 
-def _stored(work: BatchWork, name: str) -> tuple[Connection, Parcel]:
+def _stored(work: BatchWork, name: str) -> tuple[SharedFile, Parcel]:
     def dumps(value: Any, protocol: int, buffer_callback: Any) -> bytes:
         pickler = _WorkPickler(out := io.BytesIO(), protocol, buffer_callback)
         with _pickling:
@@ -186,7 +186,7 @@ def _stored(work: BatchWork, name: str) -> tuple[Connection, Parcel]:
                     cloudpickle.unregister_pickle_by_value(module)
         return out.getvalue()
 
-    file = transport.memory_file()
+    file = memory_file()
     try:
         return file, transport.write_value(file, work, dumps)
     except Exception as error:  # each object raises its own
@@ -203,7 +203,7 @@ _setup: list[Any] = []
 
 def _start(parent: int, *setup: Any) -> None:
     def end_with_parent() -> None:
-        while os.getppid() == parent:
+        while has_parent(parent):
             time.sleep(POLL_SECONDS)
         os._exit(1)
 
@@ -233,7 +233,7 @@ def _run(arguments: Parcel) -> Parcel:
         raise Error(f"A worker process raised {error!r}. {' '.join(getattr(error, '__notes__', ()))}") from error
 
 
-def _written(file: Connection, result: Any) -> Parcel:
+def _written(file: SharedFile, result: Any) -> Parcel:
     return (transport.write_rows if isinstance(result, Iterator) else transport.write_value)(file, result)
 
 

@@ -1,4 +1,4 @@
-"""Keeping fetched files within a size limit. A folder of links to them records when each was last used."""
+"""Keeping fetched files within a size limit. A folder with an empty file for each records when each was last used."""
 
 import errno
 import os
@@ -16,6 +16,7 @@ from batchline.storage import cache
 from batchline.storage.files import File, parse_size
 
 LIMIT_VARIABLE = "BATCHLINE_REMOTE_LIMIT"
+ENTRY_DEPTH, JOINER = 4, "+"  # a record is named by its file's path in the cache, as Windows lets few make links
 KEPT_BATCHES = 8
 OPEN_BOUNDS = 3  # the most that stays open: the last files' copies, and the next files both packed and unpacked
 FEWEST_KEPT, MOST_KEPT = 4, 256  # files
@@ -77,15 +78,16 @@ class OpenCopies:
 
 def note_use(location: str) -> None:
     """Record that a fetched file is being read. Have it open, since from now on it may be deleted at any time."""
+    name = JOINER.join(Path(location).parts[-ENTRY_DEPTH:])
     try:
-        os.utime(cache_folder("fetched") / os.path.basename(location), follow_symlinks=False)
+        os.utime(cache_folder("fetched") / name)
     except OSError as error:
         if error.errno not in GONE:
             raise
         with _records() as folder:
-            (link := folder / os.path.basename(location)).unlink(missing_ok=True)
+            (folder / name).unlink(missing_ok=True)
             _trim(folder, os.path.getsize(location))
-            link.symlink_to(os.path.relpath(location, folder))
+            (folder / name).touch(0o600)
 
 
 def limit() -> int:
@@ -109,7 +111,7 @@ def make_room(needed: int) -> None:
 
 @contextmanager
 def _records() -> Iterator[Path]:
-    """The folder of links, locked. Where locks do not hold, what another process did first is as good."""
+    """The folder of records, locked. Where locks do not hold, what another process did first is as good."""
     folder = cache_folder("fetched")
     try:
         with file_lock(folder / ".lock"):
@@ -119,14 +121,19 @@ def _records() -> Iterator[Path]:
             raise
 
 
+def _recorded(record: Path) -> Path:
+    """The file that a record stands for."""
+    return record.parent.parent.joinpath(*record.name.split(JOINER))
+
+
 def _held(folder: Path) -> list[tuple[int, int, Path]]:
-    """The time of last use, the size and the link of each file."""
+    """The time of last use, the size and the record of each file."""
     held = []
-    for link in folder.glob("[!.]*"):
+    for record in folder.glob("[!.]*"):
         try:
-            held.append((link.lstat().st_mtime_ns, link.stat().st_size, link))
+            held.append((record.lstat().st_mtime_ns, _recorded(record).stat().st_size, record))
         except OSError:
-            link.unlink(missing_ok=True)
+            record.unlink(missing_ok=True)
     return held
 
 
@@ -145,10 +152,10 @@ def _trim(folder: Path, needed: int) -> None:
     held = _held(folder)
     total = sum(size for _, size, _ in held)
     excess = total + needed - _limit(folder, total)
-    for _, size, link in sorted(held):
+    for _, size, record in sorted(held):
         if excess <= 0:
             break
         with suppress(OSError):
-            cache.drop(Path(os.path.normpath(folder / link.readlink())))  # readers that have it open keep their copy
-            link.unlink()
+            cache.drop(_recorded(record))  # readers that have it open keep their copy
+            record.unlink()
         excess -= size

@@ -13,7 +13,7 @@ import numpy as np
 
 from batchline.codecs.image.jpeg.records import Jobs, Pictures
 from batchline.core.jit import Bytes, Ints, OutInts, kernel, routine
-from batchline.core.libc import close, ftruncate, lseek, open_file, pread, pwrite, write
+from batchline.core.libc import APPENDING, READING, WRITING, close, ftruncate, lseek, open_file, pread, pwrite, write
 from batchline.core.rows import Rows
 from batchline.core.vectors import load_64, store_64
 from batchline.storage import cache
@@ -22,7 +22,6 @@ from batchline.storage.blobs import Blobs
 KIND, VERSION = "jpeg-index", 3
 NUMBER = 8  # the bytes of an offset, a checksum or a point
 MOST_WASTE = 1 / 6  # of the file, in entries that were replaced; so it stays under 5%
-READING, WRITING, APPENDING = (flags | os.O_CLOEXEC for flags in (os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND))
 
 
 class JpegIndex:
