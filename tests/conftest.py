@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from batchline.core.system import WINDOWS
 from batchline.loader import seeds
 
 ROOT = Path(__file__).parent.parent
@@ -17,6 +18,27 @@ os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".kernel_cache"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix(needs): the test needs something that Windows lacks")
+
+
+def pytest_runtest_setup(item):
+    if WINDOWS and (mark := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows lacks {mark.args[0]}")
+
+
+@pytest.fixture(autouse=WINDOWS)
+def files_as_on_posix(monkeypatch):
+    """Tests spell out their files' text, so it is written as it stands. Those that make a link or a pipe skip."""
+
+    def write_text(path, text, encoding="utf-8", errors="strict", newline=""):
+        path.write_bytes(text.encode(encoding, errors))
+
+    monkeypatch.setattr(Path, "write_text", write_text)
+    monkeypatch.setattr(os, "symlink", lambda *_, **__: pytest.skip("Windows lets few users make symbolic links"))
+    monkeypatch.setattr(os, "mkfifo", lambda *_: pytest.skip("Windows has no pipes in folders"), raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -13,13 +13,18 @@ from batchline.codecs.image.jpeg.huffman import LANE_BYTES
 from batchline.codecs.image.jpeg.idct import SCRATCH_BYTES, TILE_BYTES
 from batchline.codecs.image.jpeg.records import DECODED
 from batchline.codecs.image.jpeg.tables import TABLES_BYTES
+from batchline.core.system import PRIVATE_PAGES, WINDOWS
 
 MODES = {1: "gray", 3: "rgb", 4: "rgba"}
-NO_ACCESS = 0
 MOST_PIXELS = 1 << 20
 
-_protect = ctypes.CDLL(None, use_errno=True).mprotect
-_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+def forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if WINDOWS:
+        assert ctypes.windll.kernel32.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_uint32()))  # PAGE_NOACCESS
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0  # PROT_NONE
 
 
 class Guards:
@@ -31,9 +36,9 @@ class Guards:
     def empty(self, size):
         size = int(size)
         inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-        pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE), np.uint8)
+        pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE, access=PRIVATE_PAGES), np.uint8)
         for start in 0, mmap.PAGESIZE + inner:
-            assert _protect(pages.ctypes.data + start, mmap.PAGESIZE, NO_ACCESS) == 0
+            forbid_page(pages.ctypes.data + start)
         start = mmap.PAGESIZE + (inner - size) * self.at_end
         self.kept.append(buffer := pages[start : start + size])
         buffer[: 1 << 18] = self.junk
