@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,9 @@ def test_other_fields_take_values_or_a_test():
         (lambda: pets().filter(np.ones(9, bool)), r"ds\[mask\]"),
         (lambda: pets().filter(lambda row: row["label"] != "cat"), r"filter\(label=\['cat'\]\)"),
         (lambda: pets().filter(label=lambda label: label in ("cat", "dog")), "never equals 'cat'"),
+        (lambda: pets().filter(lambda row: row["label"] in {"cat"}), r"filter\(label=\['cat'\]\)"),
+        (lambda: pets().filter(lambda row: row["label"] not in {"dog"} and row["x"] > 3), "never equals 'dog'"),
+        (lambda: pets().filter(label=lambda label: {"bird": True}.get(label, False)), "never equals 'bird'"),
         (lambda: pets().filter(label="cats"), "Did you mean 'cat'"),
         (lambda: pets().filter(label=3), "Unknown class"),
         (lambda: pets().filter(lable="cat"), "Did you mean 'label'"),
@@ -101,3 +106,15 @@ def test_lengths_are_those_of_the_rows():
     ds = bl.Dataset({"t": [[1], [], [2, 3]], "text": ["", "é", "abc"], "fixed": np.zeros((3, 5))})[::-1]
     assert [ds.lengths(name).tolist() for name in ds.fields] == [[2, 0, 1], [3, 1, 0], [5, 5, 5]]
     assert ds.map(t=lambda t: np.tile(t, 2)).lengths("t").tolist() == [4, 0, 2] and ds[:0].lengths("t").shape == (0,)
+
+
+def test_labels_are_found_by_number_in_sets_and_dicts():
+    counts = Counter()
+
+    def is_among_first_two(row):
+        counts[row["label"]] += 1
+        return counts[row["label"]] <= 2
+
+    assert pets().filter(is_among_first_two).ids[:] == list("ABCDEF") and counts == {0: 3, 1: 3, 2: 3}
+    assert pets().filter(lambda row: row["label"] in {1}).ids[:] == list("BEH")
+    assert pets().filter(label={0: False, 1: True, 2: False}.__getitem__).ids[:] == list("BEH")

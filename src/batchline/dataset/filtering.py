@@ -51,7 +51,11 @@ def measured(ds: "Dataset", name: str) -> Rows:
 class _ClassNumber(np.int64):
     """A label as a test sees it. Compared with a class's name, a plain number would differ in every row."""
 
-    __hash__ = np.int64.__hash__
+    is_hashed = False  # a set or a dict finds no name under this hash, and so never compares
+
+    def __hash__(self) -> int:
+        self.is_hashed = True
+        return super().__hash__()
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):
@@ -65,18 +69,35 @@ class _ClassNumber(np.int64):
         return np.logical_not(self == other)
 
 
+class _NumberHashedAsName(_ClassNumber):
+    """A label that meets its class's name in a set or a dict, and so is compared with it."""
+
+    name: str
+
+    def __hash__(self) -> int:
+        if self.is_hashed:
+            raise LookupError("A second use may be to store it, which would change the function's own state.")
+        self.is_hashed = True
+        return hash(self.name)
+
+
 class _LazySample(Mapping[str, Any]):
     """One row of a batch whose fields are read on demand, so that a test of labels decodes nothing."""
 
     def __init__(self, ds: "Dataset", rows: Rows, keys: Keys, batch: dict[str, Any], slot: int) -> None:
         self._ds, self._rows, self._keys, self._batch, self._slot = ds, rows, keys, batch, slot
+        self.labels: dict[str, _ClassNumber] = {}  # those that were asked for
 
     def __getitem__(self, name: str) -> Any:
+        if name in self.labels:
+            return self.labels[name]
         if name not in self._batch:
             _refuse_partners(name, self._ds[name])
             self._batch |= self._ds.select(name).read(self._rows, self._keys)
         value = self._batch[name][self._slot]
-        return _ClassNumber(value) if isinstance(value, np.integer) and self._ds[name].field.classes else value
+        if isinstance(value, np.integer) and self._ds[name].field.classes:
+            value = self.labels[name] = _ClassNumber(value)
+        return value
 
     def __contains__(self, name: object) -> bool:
         return name in self._ds
@@ -91,18 +112,35 @@ class _LazySample(Mapping[str, Any]):
 def _passing(ds: "Dataset", function: Callable[[Any], Any], name: str | None) -> RowMask:
     """The function's verdict on each sample or, given a name, on each value of that field."""
     passes = np.empty(len(ds), bool)
+    looked_up: dict[tuple[str, int], int] = {}  # for each field and label that the function hashed, a row that has it
+
+    def verdict_on(sample: _LazySample) -> Any:
+        return function(sample if name is None else sample[name])
 
     def test(rows: Rows) -> None:
         keys, batch = fixed_keys(len(rows)), dict[str, Any]()
         for slot, row in enumerate(rows.tolist()):
             sample = _LazySample(ds, rows, keys, batch, slot)
-            verdict = function(sample if name is None else sample[name])
+            verdict = verdict_on(sample)
             if verdict is None or getattr(verdict, "shape", ()) != ():
                 raise Error(f"The function of filter must return True or False, and row {row} gave {verdict!r:.60}.")
             passes[row] = bool(verdict)
+            for field, label in sample.labels.items():
+                if label.is_hashed and 0 <= int(label) < len(ds[field].field.classes or ()):
+                    looked_up[field, int(label)] = row
 
     for _ in scan(ds, test, description="Filtering", threaded=False):
         pass
+    for (field, number), row in looked_up.items():  # last, so that these calls change no verdict
+        sample = _LazySample(ds, np.array([row]), fixed_keys(1), {}, 0)
+        sample.labels[field] = label = _NumberHashedAsName(number)
+        label.name = (ds[field].field.classes or [])[number]
+        try:
+            verdict_on(sample)
+        except Error:
+            raise
+        except Exception:  # a table by number, which is right, has nothing under this hash
+            continue
     return passes
 
 

@@ -308,3 +308,12 @@ def test_files_of_several_rates_are_exported_byte_for_byte_from_a_concat(tmp_pat
     bl.export(bl.concat([bl.open(tmp_path / "8000"), bl.open(tmp_path / "16000")])[::-1], tmp_path / "out", to)
     written = b"".join(path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
     assert all(file in written for file in files)
+
+
+@pytest.mark.parametrize("pad", [True, False])
+def test_a_count_of_samples_is_not_taken_for_seconds(mixed, pad):
+    for ds in mixed, mixed.map(audio=[bl.Mono(), bl.Resample(16000)]):
+        with pytest.raises(bl.Error, match=r"in seconds.*bl\.RandomClip\(1\)"):
+            ds.map(audio=bl.RandomClip(16000, pad=pad))
+    hours = in_memory(np.zeros((1, 72_000), np.float32), rate=10)
+    assert hours.map(audio=bl.RandomClip(3600, pad=pad))[0]["audio"].shape == (36_000,)

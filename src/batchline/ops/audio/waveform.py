@@ -21,11 +21,13 @@ from batchline.core.column import Column
 from batchline.core.errors import Error, RecordError, whole_number
 from batchline.core.field import Field
 from batchline.core.hashing import to_unit
-from batchline.core.rows import Rows
+from batchline.core.rows import Rows, fixed_keys
 from batchline.ops.audio.base import AudioOp, fitted, frames_in, no_rate, with_margins
 
 LARGEST_RATIO = 256  # between two rates; more comes only from a damaged header, and could fill the memory
 LONG_SECONDS = 60  # from which only the part of a recording that is wanted is resampled
+MOST_USUAL_SECONDS = 1000  # of a random clip; a larger number is more likely a count of samples
+USUAL_RATE = 16000
 SOXR_MARGIN = 512  # frames at the lower rate, past which its filter has no weight
 LONGEST_PERIOD = 1000  # of two rates' grids. Where it is longer, soxr's own clock drifts.
 
@@ -126,6 +128,12 @@ class Mono(AudioOp):
         return sum(others, first) / FLOAT32.type(1 + len(others))  # `mean` is ten times slower along so short an axis
 
 
+def _has_clip_of(column: Column, frames: float) -> bool:
+    """Whether one of a few rows from all over is that long."""
+    rows = np.arange(0, len(column), len(column) // 16 + 1)
+    return bool((column.lengths(rows, fixed_keys(len(rows))) >= frames).any())
+
+
 @dataclass(frozen=True)
 class RandomClip(AudioOp):
     """Take a part of each clip, from a uniformly drawn start. Only that part of a file is read.
@@ -151,6 +159,13 @@ class RandomClip(AudioOp):
     def check(self, column: Column) -> None:
         if not states_rates(column):
             raise no_rate(column, "bl.Resample(16000, source_rate=16000) before it")
+        if self.seconds > MOST_USUAL_SECONDS:
+            rate = column.field.rate or USUAL_RATE
+            if not _has_clip_of(column, self.seconds * rate):
+                raise Error(
+                    f"its length is in seconds, and these clips are shorter than {self.seconds:,} s. For that many "
+                    f"samples at {rate:,} Hz, write bl.RandomClip({self.seconds / rate:g})."
+                )
         if column.field.rate and not 1 <= frames_in(self.seconds, column.field.rate) <= MOST_SAMPLES:
             raise Error(f"a clip must have from 1 to {MOST_SAMPLES:,} frames. The length is in seconds.")
 
