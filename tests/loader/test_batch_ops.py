@@ -156,8 +156,15 @@ def test_cutmix_finds_the_channels_of_stacked_views(channel_axis):
 
 def test_a_part_that_lacks_the_last_class_has_labels_as_long_as_the_whole():
     ds = flat_images(6)
-    for part in ds[:4], bl.concat([ds[:2], ds[:2]]), ds[:4].map(label=bl.Cast("int32")):
+    for part in ds[:4], bl.concat([ds[:2], ds[:2]]), ds[:4].map(label=bl.Cast("int32")), ds[:4].cache():
         assert bl.Loader(part, 4, batch_ops=[bl.CutMix()]).peek()["label"].shape == (4, 6)
+
+
+def test_labels_that_lack_a_class_do_not_tell_how_many_there_are():
+    ds = flat_images(4).assign(label=[0, 1, 3, 4])
+    with pytest.raises(bl.Error, match=r"no row has the label 2.*num_classes=5"):
+        bl.Loader(ds, 4, batch_ops=[bl.MixUp()])
+    assert bl.Loader(ds, 4, batch_ops=[bl.MixUp(num_classes=7)]).peek()["label"].shape == (4, 7)
 
 
 def test_class_numbers_that_are_floats_are_told_to_be_cast():

@@ -61,7 +61,7 @@ class _Budget:
         return _Budget, (self.total,)
 
 
-class _CachedColumn(DerivedColumn):
+class CachedColumn(DerivedColumn):
     """Keeps its input's rows. Nothing is evicted: under a shuffle no row is likelier than another to come next."""
 
     def __init__(self, column: Column, budget: _Budget) -> None:
@@ -78,7 +78,7 @@ class _CachedColumn(DerivedColumn):
         return type(self), (self.inputs[0], self.budget)
 
 
-class _DenseCache(_CachedColumn, AddressableColumn):
+class _DenseCache(CachedColumn, AddressableColumn):
     def __init__(self, column: Column, budget: _Budget) -> None:
         super().__init__(column, budget)
         shape: Any = self.field.shape
@@ -113,7 +113,7 @@ class _DenseCache(_CachedColumn, AddressableColumn):
             self.places[rows[new]] = places
 
 
-class _ObjectCache(_CachedColumn):
+class _ObjectCache(CachedColumn):
     def __init__(self, column: Column, budget: _Budget) -> None:
         super().__init__(column, budget)
         self.kept: dict[int, Any] = {}

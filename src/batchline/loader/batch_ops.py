@@ -12,9 +12,11 @@ from batchline.core.column import Column
 from batchline.core.errors import Error, listed
 from batchline.core.field import ANNOTATIONS, main_field
 from batchline.core.hashing import RandomStep
+from batchline.core.labels import LabelColumn
 from batchline.core.rows import Keys, Rows
 from batchline.core.scope import stage
 from batchline.core.views import sources
+from batchline.dataset.cached import CachedColumn
 from batchline.dataset.dataset import Dataset
 from batchline.ops.array import Cast, OneHot
 from batchline.ops.base import Op, OpColumn
@@ -122,17 +124,29 @@ def _class_count(name: str, column: Column, given: int | None) -> int | None:
         return given or len(field.classes or ())
     if column.traits.calls_user or column.traits.is_random:
         raise Error(f"{name!r} has no class names to count. Give their number, as in num_classes=10.")
-    return _highest_label(column) + 1
+    labels = _stored_labels(column)
+    count = int(labels.max(initial=0)) + 1
+    if len(labels) < count:
+        absent = next(iter(np.flatnonzero(labels != np.arange(len(labels)))), len(labels))
+        raise Error(
+            f"{name!r} has no class names to count, and no row has the label {absent}, so the last classes may be "
+            f"missing too. Give their number, as in num_classes={count}."
+        )
+    return count
 
 
-def _highest_label(column: Column) -> int:
-    """Of all the stored rows, so that a split or a rank's share that lacks the last class counts as the others do."""
-    return max(
-        _highest_label(source.inputs[0])
-        if isinstance(source, OpColumn) and isinstance(source.op, Cast)
-        else int(np.asarray(source).max(initial=0))
-        for source in sources(column)
-    )
+def _stored_labels(column: Column) -> Rows:
+    """The distinct labels of all stored rows, so that a part that lacks a class counts as the other parts do."""
+    found = []
+    for source in sources(column):
+        if isinstance(source, LabelColumn) and source.count:  # as its format states
+            found.append(np.arange(source.count))
+        elif isinstance(source, CachedColumn) or (isinstance(source, OpColumn) and isinstance(source.op, Cast)):
+            found.append(_stored_labels(source.inputs[0]))
+        else:
+            found.append(np.unique(np.asarray(source)).astype(np.int64))
+    labels = np.unique(np.concatenate(found))
+    return labels[labels >= 0]
 
 
 def _called(call: FunctionCaller, batch: dict[str, Any], step: RandomStep, row: Rows, key: Keys) -> dict[str, Any]:

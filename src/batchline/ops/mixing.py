@@ -59,8 +59,8 @@ class MixUp(MixingOp):
 
     Args:
         alpha: Each batch draws its share from Beta(alpha, alpha). The higher, the more even the blends.
-        num_classes: The length of a soft label. By default the number of class names, or else the highest label
-            plus one, among all the rows that the dataset was cut from.
+        num_classes: The length of a soft label. By default the number of class names, or else of distinct
+            labels in all the rows that the dataset was cut from. It must be given if those labels have a gap.
         fields: The names of the fields to mix. By default the images and videos, or else the only field of arrays.
         label: The name of the labels' field. By default "label", or else the first class field.
 
