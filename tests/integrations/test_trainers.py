@@ -83,6 +83,8 @@ def test_batches_that_cannot_be_gathered_raise(ranks):
     for rank in ranks:
         assert ['last="pad"' in message for message in rank["mistakes"]["uneven"]] == [True] * 5
         assert rank["mistakes"]["counts"] == [ROWS, 28, ROWS]
+        *refusals, count = rank["mistakes"]["budgets"]
+        assert ["max_tokens" in message for message in refusals] == [True] * 3 and count == 29
 
 
 def test_filler_is_not_gathered_in_one_process():

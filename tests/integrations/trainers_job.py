@@ -82,6 +82,16 @@ def with_accelerate():
     uneven = [gathered(ROWS), gathered(ROWS, shuffle=True, seed=0), gathered(5), gathered(7), gathered(9)]
     counts = [gathered(ROWS, last="pad"), gathered(28), gathered(ROWS, torch.Tensor.tolist, last="keep")]
 
+    def by_budget(**options):
+        ds = bl.Dataset({"tokens": [np.arange(length) for length in range(1, 30)]})
+        try:
+            batches = bl.Loader(ds, 8, shard=True, buckets=bl.Buckets("tokens", max_tokens=60), **options)
+            return sum(len(accelerator.gather_for_metrics(batch["tokens_length"].tolist())) for batch in batches)
+        except bl.Error as error:
+            return str(error)
+
+    budgets = [by_budget(), by_budget(last="pad"), by_budget(shuffle=True, seed=0), by_budget(last="keep")]
+
     class Wrapper(torch.utils.data.IterableDataset):
         def __iter__(self):
             return iter(loader)
@@ -94,7 +104,7 @@ def with_accelerate():
             list(iter(mistake))
         except bl.Error as error:
             errors.append(str(error))
-    return {"synced": synced, "errors": errors, "uneven": uneven, "counts": counts}
+    return {"synced": synced, "errors": errors, "uneven": uneven, "counts": counts, "budgets": budgets}
 
 
 if __name__ == "__main__":

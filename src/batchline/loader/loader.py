@@ -22,7 +22,8 @@ from batchline.loader.seeds import SeedSeries
 from batchline.loader.state import Fingerprints, SavedState, labels_digest
 from batchline.loader.trainers import (
     NOT_A_DATASET,
-    UNEVEN,
+    UNEVEN_BUDGET,
+    UNEVEN_END,
     NoBatchSampler,
     loop_status,
     refuse_arguments,
@@ -302,13 +303,16 @@ class Loader:
             rows, last, ranks = self._order.count, self._schedule.last, shard.world_size
             is_shown = self._wants_shard or shard != ALONE or (self._shard is None and last == "pad")
             with closing(self._scheduler.run(tasks, total, self.threads)) as results, loop_status(is_shown) as status:
-                if rows % ranks and last == "keep" and not (self._is_last_given or self._schedule.budget):
-                    is_short = rows // ranks <= self.batch_size
-                    status.expect_uneven_end(may_gather_at_once=is_short and not self._order.is_random)
+                if ranks > 1 and not (self._is_last_given and self.last == "keep"):
+                    if self._schedule.budget:
+                        status.expect_uneven(UNEVEN_BUDGET, may_gather_at_once=not self._order.is_random)
+                    elif rows % ranks and last == "keep":
+                        is_short = rows // ranks <= self.batch_size
+                        status.expect_uneven(UNEVEN_END, may_gather_at_once=is_short and not self._order.is_random)
                 for result in self._maker.target.deliver(results, self.names):
                     for number, batch in enumerate(result.batches):  # this loop is most of what a cheap step costs
                         if status.is_gathered_unevenly:
-                            raise Error(UNEVEN)
+                            raise Error(status.unevenness)
                         if number in result.skipped:
                             self._note_skipped(result.skipped[number], failed)
                         self._latest_rows, start = (result.rows, number), position.rows

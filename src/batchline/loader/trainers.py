@@ -39,10 +39,12 @@ NOT_A_DATASET = (
     "A Loader is not a dataset, and has no [i]: it takes the place of PyTorch's DataLoader, so loop over it directly. "
     f"To look at a batch, use loader.peek(). {TRAINER}"
 )
-UNEVEN = (
-    "The ranks' last batches differ in size, so accelerate cannot gather their rows. For gather_for_metrics, give the "
+_UNEVEN = (
+    "The ranks' {} differ in size, so accelerate cannot gather their rows. For gather_for_metrics, {}give the "
     'Loader last="pad". If you only reduce sums, or gather single numbers or objects, say last="keep".'
 )
+UNEVEN_END = _UNEVEN.format("last batches", "")
+UNEVEN_BUDGET = _UNEVEN.format("batches by budget", "leave max_tokens and max_seconds out of Buckets, and ")
 
 
 def refuse_arguments(arguments: Mapping[str, Any]) -> None:
@@ -96,25 +98,25 @@ class LoopStatus:
 
     remainder = 0  # the rows of the last step, over all ranks, that are no filler; 0 for all
     is_at_end = False
-    ends_unevenly = False  # whether the ranks' last batches differ in size
+    unevenness = ""  # the message, if the ranks' batches differ in size
     is_gathered_unevenly = False
 
     @property
     def end_of_dataloader(self) -> bool:
         """`gather_for_metrics` asks after each gather, and hides what this raises, so the Loader's next step does."""
-        if self.ends_unevenly and _is_called_by("Accelerator.gather_for_metrics"):
+        if self.unevenness and _is_called_by("Accelerator.gather_for_metrics"):
             self.is_gathered_unevenly = True
         return self.is_at_end
 
-    def expect_uneven_end(self, *, may_gather_at_once: bool) -> None:
+    def expect_uneven(self, message: str, *, may_gather_at_once: bool) -> None:
         """Gathering unequal batches hangs or aborts. If the first are such, there is no earlier gather to notice."""
-        self.ends_unevenly = True
+        self.unevenness = message
         if (
             may_gather_at_once
             and "accelerate.state" in sys.modules
             and sys.modules["accelerate.state"].is_initialized()
         ):
-            raise Error(UNEVEN)
+            raise Error(message)
 
 
 @contextmanager
