@@ -347,3 +347,60 @@ def test_exports_keep_rows_without_objects_among_rows_with_one(to, dtype, tmp_pa
     ds = bl.Dataset({"image": IMAGES, **fields}).annotate(boxes="boxes", points="points", mask="masks")
     for ours, again in zip(ds, bl.open(bl.export(ds, tmp_path / "out", to)), strict=True):
         assert all(np.array_equal(again[name], ours[name]) for name in objects)
+
+
+PER_PIXEL = {
+    "depth": IMAGES[..., 0].astype(np.float32),
+    "target": IMAGES.copy(),
+    "opticalFlow": IMAGES[..., :2].astype(np.float32),
+    "y": IMAGES[..., 0].astype(np.int64),
+}
+
+
+@pytest.mark.parametrize("op", [CROP, bl.RandomFlip(), bl.Letterbox((16, 16))], ids=repr)
+@pytest.mark.parametrize("name", PER_PIXEL)
+def test_a_field_for_each_pixel_is_not_read_if_it_stayed_behind(name, op):
+    ds = bl.Dataset({"image": IMAGES, name: PER_PIXEL[name]})
+    moved = ds.map(image=op)
+    for stale in (
+        moved,
+        ds.map(image=[bl.Resize((24, 36)), bl.Normalize(), bl.ChannelsFirst()]).map(image=op),
+        bl.concat([moved, moved[::2]]).map({name: bl.Cast("float32")}),
+        moved.rename(image="photo").map(lambda sample: sample),
+    ):
+        with pytest.raises(bl.Error, match=rf"ds\.annotate\(mask='{name}'"):
+            stale[0]
+        with pytest.raises(bl.Error, match="stayed behind"):
+            bl.Loader(stale, 2, on_error="skip").peek()
+    with pytest.raises(bl.Error, match="cannot follow"):
+        ds.views("image", small=(2, op))
+    for way_on in (
+        ds.map({("image", name): op}),
+        moved.select("image"),
+        moved.assign(**{name: ds[name]}),
+        moved[:3].map({name: op}),
+        ds.map({name: op}).map(image=op),
+    ):
+        assert way_on[0]["image"].shape == moved.fields["image"].shape
+
+
+@pytest.mark.parametrize(("name", "shape"), [("seg", (20, 30)), ("masks", (2, 20, 30))])
+def test_a_fixed_crop_leaves_no_mask_behind(name, shape, tmp_path):
+    ds = bl.Dataset({"image": IMAGES, name: np.zeros((ROWS, *shape), np.uint8)})
+    with pytest.raises(bl.Error, match="stayed behind"):
+        ds.map(image=CROP)[0]
+    with pytest.raises(bl.Error, match="stayed behind"):
+        bl.export(ds.map(image=CROP), tmp_path / "out.parquet")
+    for right in ds.annotate(mask=name).map(image=CROP), ds.map(image=CROP).map({name: CROP}):
+        assert right[0][name].shape[-2:] == (20, 10)
+
+
+def test_pictures_that_need_not_follow_stay_as_they_are():
+    ds = bl.Dataset({"image": IMAGES, "label": np.arange(ROWS)})
+    for both in (
+        ds.assign(style=IMAGES.copy()).map(image=CROP).rename(style="target"),
+        ds.assign(target=ds["image"]).map(image=CROP),
+        bl.pair(ds, bl.Dataset({"target": IMAGES.copy(), "label": np.arange(ROWS)})).map(image=CROP),
+        ds.assign(target=IMAGES.copy()).map(image=bl.Resize((10, 15))),
+    ):
+        assert np.array_equal(both[1]["target"], IMAGES[1])

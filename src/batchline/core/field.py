@@ -32,6 +32,7 @@ class Link(NamedTuple):
     mirrored: tuple[int, ...] | None = None  # for each point, the one whose place it takes in a mirror
     fill: float | None = None  # a mask's value beyond the image
     has_channels: bool = False  # whether a mask of three axes is (height, width, channels), and not one an object
+    stayed_behind: str | None = None  # the image that moved without this field, which is not annotated
 
 
 NO_IMAGE = Link(image="")  # of a field that is no annotation, whatever its name

@@ -19,21 +19,20 @@ from batchline.core.recovery import bad_slots
 from batchline.core.rows import Keys, Rows, checked_row, checked_rows, fixed_keys, sample_keys
 from batchline.core.scan import scan
 from batchline.core.views import Take
-from batchline.dataset import draws, links
+from batchline.dataset import draws, links, strays
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.filtering import filtered, measured
+from batchline.dataset.mapping import Transforms, added_fields, op_groups
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
 from batchline.dataset.splitting import split_rows
 from batchline.dataset.translated import map_fields, notes_of
-from batchline.ops.base import Op
 from batchline.ops.functions.apply import Transform, as_op
 from batchline.ops.functions.samples import map_samples
-from batchline.ops.translation import as_ops, is_translated
+from batchline.ops.translation import is_translated
 
 T = TypeVar("T")
 Sample = dict[str, Any]
-Transforms = Transform | Sequence[Transform]
 
 SHALLOW = 50  # a chain of columns that `pickle` can follow by itself
 
@@ -57,6 +56,7 @@ class Dataset:
             raise Error(f'A Dataset takes named columns, as in bl.Dataset({{"x": array}}), not {columns!r:.80}.')
         self.columns = draws.with_separate_draws(links.with_stored_mask(as_columns(columns)))
         links.refuse_left_behind(self.columns)
+        self._left_behind = strays.left_behind_in(self.fields)
         self.traits = Traits().after(list(self.columns.values()))
         counts = {name: len(column) for name, column in self.columns.items()}
         self._count = next(iter(counts.values()))
@@ -240,8 +240,8 @@ class Dataset:
             return self.map({images: function}).map(**ops)  # type: ignore[dict-item]
         if function is not None and not isinstance(function, Mapping):
             return self._with(links.relinked(self.columns, map_samples(self.columns, as_op(function)))).map(**ops)
-        groups = self._op_groups([*(function or {}).items(), *ops.items()])
-        added = self._added_fields(groups)
+        groups = op_groups(self.columns, [*(function or {}).items(), *ops.items()])
+        added = added_fields(self.columns, groups)
         if later := {names: groups.pop(names) for names in list(groups) if not added.isdisjoint(names)}:
             return self.map(dict(groups.items())).map(dict(later.items()))
         return self._with(map_fields(self.columns, groups))
@@ -329,6 +329,8 @@ class Dataset:
 
     def read_with(self, read: Callable[[str, Column], T], rows: Rows, keys: Keys) -> dict[str, T]:
         """Call `read` with each name and column, as one batch: they share work, and errors name their row."""
+        if self._left_behind:
+            raise Error(self._left_behind)
         batch = {}
         outer, scope.current.results = scope.current.results, {}
         try:
@@ -376,33 +378,6 @@ class Dataset:
         repeats = draws.repeated(rows, self._count) if self.traits.is_random and not isinstance(rows, range) else None
         columns = {name: Take(column, rows, repeats) for name, column in self.columns.items()}
         return Dataset(columns, ids=Take(self.ids, rows))
-
-    def _op_groups(self, given: Sequence[tuple[str | tuple[str, ...], Transforms]]) -> dict[tuple[str, ...], list[Op]]:
-        groups = [((key,) if isinstance(key, str) else key, steps) for key, steps in given]
-        if not all(isinstance(names, tuple) and names for names, _ in groups):
-            raise Error('map takes a dict from tuples of field names to ops, as in ds.map({("a", "b"): ops}).')
-        names = [name for group, _ in groups for name in group]
-        listed_ops = {group: as_ops(steps) for group, steps in groups}
-        added = {name for ops in listed_ops.values() for op in ops for name in op.added_fields}
-        for name in names:
-            if name not in self and name not in added:
-                raise unknown_name("field", name, self.columns)
-            if names.count(name) > 1:
-                raise Error(f"The field {name!r} is named twice, so the order of its ops is unclear. Call map twice.")
-        return listed_ops
-
-    def _added_fields(self, groups: Mapping[tuple[str, ...], Sequence[Op]]) -> set[str]:
-        """The fields that the ops add, none of which may take the place of another."""
-        added: set[str] = set()
-        for names, op in ((names, op) for names, ops in groups.items() for op in ops):
-            for name in op.added_fields:
-                if name in self or name in added or name in names or len(names) > 1:
-                    raise Error(
-                        f"{op!r} adds the field {name!r}, and there would be two. Move the other away first: "
-                        f'ds.rename({name}="other_{name}"), or leave it out with select. Map one field at a time.'
-                    )
-                added.add(name)
-        return added
 
     def _with(self, columns: Mapping[str, Column]) -> "Dataset":
         return Dataset(columns, ids=self.ids)

@@ -83,7 +83,7 @@ def refuse_unaligned(columns: Mapping[str, Column], ops: Mapping[tuple[str, ...]
         placements = [placement(op) for op in first_ops if op.draws_position]
         op = next((op for op in second_ops if op.draws_position and placement(op) in placements), None)
         a, b = first[0], second[0]
-        if op is not None and not _plainly_apart(columns[a], columns[b]):
+        if op is not None and not plainly_apart(columns[a], columns[b]):
             raise Error(
                 f"{type(op).__name__} is given to both {a!r} and {b!r}, which may be meant to stay aligned. "
                 f"For the same draws on both, write ds.map({{({a!r}, {b!r}): ops}}). "
@@ -111,7 +111,7 @@ def placement(op: Op) -> object:
     return type(op), [getattr(op, name) for name in names]
 
 
-def _plainly_apart(a: Column, b: Column) -> bool:
+def plainly_apart(a: Column, b: Column) -> bool:
     """Whether they are two names for one stored field, or on different sides of a pair."""
     pairings = [{part.steps for part in walk(column) if isinstance(part, Partners)} for column in (a, b)]
     return _origins(a) == _origins(b) or pairings[0] != pairings[1]

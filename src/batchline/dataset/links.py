@@ -4,6 +4,7 @@ A field's `link` names the others, so whatever renames or combines fields keeps 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -80,9 +81,14 @@ def has_moved(column: Column, *, at_random: bool = False) -> bool:
     """Whether a geometric op, or a random one, lies behind the column."""
     if at_random and not column.traits.is_random:
         return False
+    return any(op.is_random or not at_random for op in moves_behind(column))
+
+
+def moves_behind(column: Column) -> list[Any]:
+    """The geometric ops that the column's values have been through."""
     holders = [getattr(part, "renderer", part) for part in walk(column)]  # a pass holds several ops, a column one
     ops = [op for holder in holders for op in getattr(holder, "ops", [getattr(holder, "op", None)])]
-    return any(getattr(op, "moves_pixels", False) and (op.is_random or not at_random) for op in ops)
+    return [op for op in ops if getattr(op, "moves_pixels", False)]
 
 
 def refuse_left_behind(columns: NamedColumns) -> None:
@@ -114,7 +120,10 @@ def selected(columns: NamedColumns, chosen: NamedColumns) -> dict[str, Column]:
         for name, image in images_of(columns).items()
         if name in chosen and image not in chosen
     }
-    return {**chosen, **left}
+    return {
+        name: column if column.field.link.stayed_behind in chosen else linked(column, stayed_behind=None)
+        for name, column in {**chosen, **left}.items()
+    }
 
 
 def renamed(columns: NamedColumns, new_names: Mapping[str, str]) -> dict[str, Column]:
@@ -122,8 +131,10 @@ def renamed(columns: NamedColumns, new_names: Mapping[str, str]) -> dict[str, Co
     columns = pinned(with_mask(columns, decodes=True) if MASK in new_names else columns)
     result = {}
     for name, column in columns.items():
-        image, boxes = (new_names.get(other or "", other) for other in column.field.link[:2])
-        result[new_names.get(name, name)] = linked(column, image=image, boxes=boxes)
+        others = {role: getattr(column.field.link, role) for role in ("image", "boxes", "stayed_behind")}
+        result[new_names.get(name, name)] = linked(
+            column, **{role: new_names.get(other, other) for role, other in others.items()}
+        )
     return with_mask(result, decodes=True) if MASK in new_names.values() else result
 
 

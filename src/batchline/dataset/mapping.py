@@ -1,26 +1,60 @@
-"""`Dataset.map` beside annotations: they follow the geometric ops of their image, or it raises."""
+"""`Dataset.map` for ops on fields. Annotations follow the geometric ops of their image, or it raises."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from batchline.core.column import Column
-from batchline.core.errors import Error, listed
+from batchline.core.errors import Error, listed, unknown_name
 from batchline.core.field import ANNOTATIONS
-from batchline.dataset import draws, links
+from batchline.dataset import draws, links, strays
 from batchline.dataset.links import NamedColumns
+from batchline.dataset.strays import OpTurn
 from batchline.ops.base import Op, attach_ops
-from batchline.ops.functions.apply import Apply
+from batchline.ops.functions.apply import Apply, Transform
+from batchline.ops.translation import as_ops
 
+Transforms = Transform | Sequence[Transform]
 OpGroups = Mapping[tuple[str, ...], Sequence[Op]]
-OpTurn = tuple[tuple[str, ...], Sequence[Op]]
+
+
+def op_groups(
+    columns: NamedColumns, given: Sequence[tuple[str | tuple[str, ...], Transforms]]
+) -> dict[tuple[str, ...], list[Op]]:
+    """What the user gave to `map`, as a list of ops for each tuple of known fields."""
+    groups = [((key,) if isinstance(key, str) else key, steps) for key, steps in given]
+    if not all(isinstance(names, tuple) and names for names, _ in groups):
+        raise Error('map takes a dict from tuples of field names to ops, as in ds.map({("a", "b"): ops}).')
+    names = [name for group, _ in groups for name in group]
+    listed_ops = {group: as_ops(steps) for group, steps in groups}
+    added = {name for ops in listed_ops.values() for op in ops for name in op.added_fields}
+    for name in names:
+        if name not in columns and name not in added:
+            raise unknown_name("field", name, columns)
+        if names.count(name) > 1:
+            raise Error(f"The field {name!r} is named twice, so the order of its ops is unclear. Call map twice.")
+    return listed_ops
+
+
+def added_fields(columns: NamedColumns, groups: OpGroups) -> set[str]:
+    """The fields that the ops add, none of which may take the place of another."""
+    added: set[str] = set()
+    for names, op in ((names, op) for names, ops in groups.items() for op in ops):
+        for name in op.added_fields:
+            if name in columns or name in added or name in names or len(names) > 1:
+                raise Error(
+                    f"{op!r} adds the field {name!r}, and there would be two. Move the other away first: "
+                    f'ds.rename({name}="other_{name}"), or leave it out with select. Map one field at a time.'
+                )
+            added.add(name)
+    return added
 
 
 def mapped(columns: NamedColumns, groups: OpGroups) -> dict[str, Column]:
     """The columns after each group's ops, with the annotations moved along."""
-    columns = links.with_mask(columns) if any(map(_moving, groups.values())) else dict(columns)
+    columns = links.with_mask(columns) if any(map(strays.moving, groups.values())) else dict(columns)
     images, turns = links.images_of(columns), _turns(columns, groups)
-    _refuse_strays(columns, turns)
+    strays.refuse_strays(columns, turns)
     draws.refuse_unaligned(columns, {names: ops for names, ops in turns if names[0] not in images})
+    stayed = strays.left_behind_by(columns, turns)
     for names, ops in turns:
         given = {name: columns[name] for name in names}
         if {*images, *images.values()}.isdisjoint(names):
@@ -31,24 +65,21 @@ def mapped(columns: NamedColumns, groups: OpGroups) -> dict[str, Column]:
             results = attach_with_annotations(columns, names, ops)
         draws.refuse_unseeded_group(names, results[names[0]], given[names[0]])
         columns |= links.relinked(given, results)
-    return columns
+    return columns | {name: links.linked(columns[name], stayed_behind=image) for name, image in stayed.items()}
 
 
 def refuse_stranded(columns: NamedColumns, name: str, ops: Sequence[Op]) -> None:
     """For where annotations cannot follow: raise if the ops would move the field apart from them or their image."""
     columns = links.with_mask(columns)
-    _refuse_strays(columns, [((name,), ops)])
+    strays.refuse_strays(columns, [((name,), ops)])
     marks = [mark for mark, image in links.images_of(columns).items() if name in (mark, image)]
-    if marks and (moving := _moving(ops)):
+    marks += [mark for mark, image in strays.left_behind_by(columns, [((name,), ops)]).items() if image]
+    if marks and (moving := strays.moving(ops)):
         others = ", ".join(repr(other) for other in columns if other not in marks)
         raise Error(
             f"{moving[0]!r} would move the pixels of {name!r}, and {listed(marks)} cannot follow into a view. Leave "
             f"them out, with ds.select({others}). Or map the dataset once for each view, rename, and use bl.join."
         )
-
-
-def _moving(ops: Sequence[Op]) -> list[Op]:
-    return [op for op in ops if op.moves_pixels]
 
 
 def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
@@ -62,7 +93,7 @@ def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
     turns: list[OpTurn] = []
     last: list[OpTurn] = []
     for names, ops in groups.items():
-        moving, rest = _moving(ops), []
+        moving, rest = strays.moving(ops), []
         for name in names:
             leading = ops_of.get(images[name] or "", ())
             is_same = list(ops) == list(leading) or (bool(moving) and repr(ops) == repr(leading))
@@ -71,11 +102,15 @@ def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
                 continue
             if not moving or not (images[name] or is_annotation):
                 rest.append(name)
-            elif list(map(draws.placement, moving)) == list(map(draws.placement, _moving(leading))):
+            elif list(map(draws.placement, moving)) == list(map(draws.placement, strays.moving(leading))):
                 start = next(at for at, op in enumerate(ops) if op.moves_pixels)
                 first.append(((name,), ops[:start]))
                 last.append(((name,), [op for op in ops[start:] if not op.moves_pixels]))
-            elif columns[name].field.kind == "mask" and not _moving(leading) and not any(op.is_random for op in moving):
+            elif (
+                columns[name].field.kind == "mask"
+                and not strays.moving(leading)
+                and not any(op.is_random for op in moving)
+            ):
                 turns.append(((name,), ops))
             else:
                 raise Error(
@@ -84,52 +119,3 @@ def _turns(columns: NamedColumns, groups: OpGroups) -> list[OpTurn]:
                 )
         turns += [(tuple(rest), ops)] if rest else []
     return first + turns + last
-
-
-def _refuse_strays(columns: NamedColumns, turns: Sequence[OpTurn]) -> None:
-    """Raise where an image moves beside a field that may mark places in it, and would stay behind."""
-    images = links.images_of(columns)
-    moved = {name for names, ops in turns if _moving(ops) for name in names}
-    for names, ops in turns:
-        if not (moving := _moving(ops)) or names[0] in images:
-            continue
-        for name, column in columns.items():
-            kind = column.field.kind if name in images else _kind_by_name(name, len(column.field.shape))
-            # Fixed ops may be given to a mask in a later call, and still fit.
-            if not kind and name not in moved and any(op.is_random for op in moving):
-                kind = "mask" if _seems_mask(name, column, columns[names[0]]) else None
-            if kind and name not in names and images.get(name) not in columns:
-                hint = 'box_format="xyxy", per_box=("labels",), ' if kind == "boxes" and name not in images else ""
-                others = ", ".join(repr(other) for other in columns if other != name)
-                raise Error(
-                    f"{moving[0]!r} would move the pixels of {names[0]!r}, and {name!r} cannot follow until it is "
-                    f"annotated: ds.annotate({kind}={name!r}, {hint}"
-                    f"of={names[0]!r}). Or leave it out: ds.select({others})."
-                )
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-def _seems_mask(name: str, column: Column, image: Column) -> bool:
-    """Whether it is named like labels, and has them for each pixel of an image that no op has moved it with."""
-    field = column.field
-    is_named = {"mask", "masks", "seg", "segmentation", "annotation", "label", "labels"}.intersection(_words(name))
-    plane = field.shape[:2] if field.kind == "image" and not field.channels_first else field.shape[-2:]
-    is_as_large = len(plane) == 2 and plane in (image.field.shape[:2], image.field.shape[-2:])
-    may_be = image.field.kind == "image" and (plane == (None, None) or field.kind == "image")
-    return bool(is_named) and (is_as_large or may_be) and not links.has_moved(column)
-
-
-def _kind_by_name(name: str, rank: int) -> str | None:
-    """What a field's name suggests. One value a row, such as a count of points, must be named more plainly."""
-    words = _words(name)
-    if {"num", "count", "n", "has", "length"}.intersection(words):
-        return None
-    if {"bbox", "bboxes", "bndbox", "boxes", *["box"] * rank}.intersection(words) or re.fullmatch(
-        "[xy](min|max)", "".join(words)
-    ):
-        return "boxes"
-    points = {"keypoints", "keypoint", "landmarks", "kpts", "kps", *["points", "joints", "landmark"] * rank}
-    return "points" if points.intersection(words) else None
