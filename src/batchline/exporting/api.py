@@ -13,6 +13,7 @@ from batchline.core.errors import Error, unknown_name, whole_number
 from batchline.core.field import main_field
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits, by_split
+from batchline.dataset.strays import left_behind_in
 from batchline.exporting.containers import CONTAINERS, is_container, write_container
 from batchline.exporting.folders import folder_names, write_folder
 from batchline.exporting.media import LOSSY
@@ -95,6 +96,8 @@ def _sources(splits: Splits) -> set[str]:
 
 
 def _prepared(ds: Dataset, split: str | None, to: str, limit: int | None, invert: bool) -> Dataset:
+    if message := left_behind_in(ds.fields):  # the fields are read one by one, or in other forms
+        raise Error(message)
     if not len(ds):
         raise Error(f"{f'The split {split!r}' if split else 'The dataset'} has no rows, so there is nothing to export.")
     for name, field in ds.fields.items():
