@@ -171,33 +171,29 @@ def test_many_gpus():
 def test_the_script_for_many_gpus_resumes_to_the_same_model(shapes):
     pytest.importorskip("torch")
     Path("train.py").write_text(blocks("docs/guides/many-gpus.md", "python")[0], encoding="utf-8")
-    # In place of torchrun, whose server listens on every interface. The second run starts from the first's checkpoint.
+    # In place of torchrun, whose server listens on every interface. Forking saves importing PyTorch twice.
     twice = """
-import functools, pathlib, runpy, sys, torch, torch.distributed as dist
-start, weights = dist.init_process_group, []
-torch.manual_seed(0)
-for run in range(2):
-    meeting = pathlib.Path(f"meeting{run}").absolute().as_uri()
-    dist.init_process_group = functools.partial(start, init_method=meeting, rank=int(sys.argv[1]), world_size=2)
-    names = runpy.run_path("train.py")
-    weights.append(names["model"][0].weight)
-    print("steps:", names["step"])
-assert torch.allclose(*weights, atol=1e-5)
+import functools, pathlib, runpy, sys, torch, torch._dynamo, torch.distributed as dist
+
+def run_twice(rank):  # the second run starts from the first's checkpoint
+    start, weights, sys.stdout = dist.init_process_group, [], open(f"rank{rank}.txt", "w", buffering=1)
+    torch.manual_seed(0)
+    for run in range(2):
+        meeting = pathlib.Path(f"meeting{run}").absolute().as_uri()
+        dist.init_process_group = functools.partial(start, init_method=meeting, rank=rank, world_size=2)
+        names = runpy.run_path("train.py")
+        weights.append(names["model"][0].weight)
+        print("steps:", names["step"])
+    assert torch.allclose(*weights, atol=1e-5)
+
+torch.multiprocessing.start_processes(run_twice, nprocs=2, start_method="fork")
 """
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    ranks = [
-        subprocess.Popen([sys.executable, "-c", twice, rank], env=env, stdout=subprocess.PIPE, text=True)
-        for rank in "01"
-    ]
-    try:
-        printed = [rank.communicate()[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0, 0]
-    for text in printed:
-        assert re.findall(r"steps: (\d+)", text) == ["16", "6"]
-        first, resumed = map(float, re.findall(r"accuracy: ([\d.]+)%", text))
+    subprocess.run([sys.executable, "-c", twice], env=env, check=True)
+    for rank in range(2):
+        printed = Path(f"rank{rank}.txt").read_text(encoding="utf-8")
+        assert re.findall(r"steps: (\d+)", printed) == ["16", "6"]
+        first, resumed = map(float, re.findall(r"accuracy: ([\d.]+)%", printed))
         assert first == resumed > 30
 
 
