@@ -6,10 +6,13 @@ import io
 import re
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import requests
 
 from batchline.cli.main import main
+from batchline.viewer.server import Viewer
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,6 +41,16 @@ def run_python(code, names):
     return printed.getvalue()
 
 
+def visit_and_close(viewer):
+    """Stands for a reader who looks at the page and presses Ctrl-C."""
+    with viewer, requests.Session() as browser:
+        browser.trust_env = False  # no proxy
+        response = browser.get(viewer.url)
+        assert response.ok
+        assert response.headers["Content-Type"].startswith("text/html")
+
+
+@mock.patch.multiple(Viewer, wait=visit_and_close, open_browser=lambda viewer: None)
 def follow(page, skip=0):
     """Run a page's Python and `batchline` commands in order, and return the names that its Python defines.
 

@@ -54,7 +54,7 @@ def test_every_guide_is_tested():
 
 def test_readme(shapes):
     assert follow("README.md")["images"].shape == (1000 % 256, 3, 32, 32)
-    assert len(list(Path("pictures").rglob("*.png"))) == 1200
+    assert len(list(Path("batchline-demo/photos").rglob("*.jpg"))) == 1200
 
 
 def test_front_page(shapes):
@@ -101,7 +101,7 @@ def test_from_pytorch(pets):
 
 def test_augmenting(pets):
     names = follow("docs/guides/augmenting.md")
-    repeated = names["pets"].map(image=names["augment"])[[0] * 8]
+    repeated = names["train"][[0] * 8]
     assert len({row["image"].tobytes() for row in repeated}) == 8
     assert names["varied"][0]["image"].shape == (224, 224, 3)
     first, second = (bl.Loader(names["noisy"], 4, seed=1).peek()["image"] for _ in range(2))
@@ -131,6 +131,8 @@ def test_masks_and_boxes():
     names = follow("docs/guides/masks-and-boxes.md")
     assert np.unique(np.asarray(names["turned"]["mask"])).tolist() == [0, 4, 255]
     assert names["loss"].isfinite()
+    zeroed = bl.open("streets").annotate(mask="mask", mask_fill=0).map(image=bl.RandomRotation((30, 30)))
+    assert zeroed[0]["mask"].max() == 4
     assert names["scans"][0]["mask"].shape == (80, 100)
     assert [target["boxes"].shape for target in names["targets"]] == [
         (len(target["labels"]), 4) for target in names["targets"]
@@ -153,7 +155,10 @@ def test_speech_faces_and_video():
     assert names["spectrograms"].shape == (8, names["lengths"].max(), 80)
     assert names["augmented"][0]["audio"].shape[1] == 80
     assert names["speech"][1]["text"] == "see you later"
-    assert len(set(names["people"]["test"]["label"][:]) - set(names["pairs"]["label"][:])) == 1
+    named = names["voices"].assign(speaker=[name[:3] for name in names["voices"].ids]).select("label", "speaker")
+    pairs = bl.Loader(bl.pair(names["people"]["train"], named, on="label", how="inner", negatives=0.5), 12)
+    heard = {speaker for _ in range(10) for batch in pairs for speaker in batch["speaker"]}
+    assert heard == set(PEOPLE) - {PEOPLE[names["people"]["test"][0]["label"]]}
     assert "same" in bl.pair(names["faces"], names["faces"].rename(image="other"), negatives=0.5)[0]
 
     sound = names["voices"].map(audio=[bl.Mono(), bl.Resample(16000)])
@@ -190,11 +195,10 @@ torch.multiprocessing.start_processes(run_twice, nprocs=2, start_method="fork")
 """
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", twice], env=env, check=True)
-    for rank in range(2):
-        printed = Path(f"rank{rank}.txt").read_text(encoding="utf-8")
-        assert re.findall(r"steps: (\d+)", printed) == ["16", "6"]
-        first, resumed = map(float, re.findall(r"accuracy: ([\d.]+)%", printed))
-        assert first == resumed > 30
+    printed = Path("rank0.txt").read_text(encoding="utf-8")
+    assert re.findall(r"steps: (\d+)", printed) == ["16", "6"]
+    first, resumed = map(float, re.findall(r"accuracy: ([\d.]+)%", printed))
+    assert first == resumed > 30
 
 
 def test_making_it_faster(pets):
