@@ -5,9 +5,10 @@ import subprocess
 import sys
 
 from docsite import ROOT, api
-from docsite.pages import collect
+from docsite.pages import collect, navigation_faults
 
 contents, broken = collect(ROOT)
+broken += navigation_faults((ROOT / "mkdocs.yml").read_text(encoding="utf-8"), contents)
 if broken:
     sys.exit("\n".join(broken))
 contents["reference/api.md"] = api.with_details(contents["reference/api.md"].decode()).encode()

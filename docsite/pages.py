@@ -7,6 +7,7 @@ its own folder, so those files are copied under `repository/` and the links are 
 import os
 import posixpath
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 # Code comes first, so that what looks like a link inside it is passed over.
@@ -35,6 +36,14 @@ def collect(root: Path) -> tuple[dict[str, bytes], list[str]]:
             is_page = name.endswith(".md")
             contents[name] = CODE_OR_LINK.sub(bend, as_page(root, source)).encode() if is_page else source.read_bytes()
     return contents, broken
+
+
+def navigation_faults(config: str, names: Collection[str]) -> list[str]:
+    """A message for each entry of the navigation that has no page, and each page of docs/ that has no entry."""
+    listed = set(re.findall(r"^ +- (?:.+: )?(\S+\.md)$", config, re.MULTILINE))
+    pages = {name for name in names if name.endswith(".md") and not name.startswith("repository/")}
+    missing = [f"mkdocs.yml lists {name}, which does not exist." for name in sorted(listed.difference(names))]
+    return missing + [f"docs/{name} is not in the nav of mkdocs.yml." for name in sorted(pages - listed)]
 
 
 def site_name(root: Path, path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import batchline as bl
 from docsite import api
-from docsite.pages import collect
+from docsite.pages import collect, navigation_faults
 
 API = api.PAGE.read_text(encoding="utf-8")
 
@@ -40,6 +40,14 @@ def test_broken_links_are_named_and_code_is_passed_over(tmp_path):
     assert sorted(collect(repository(tmp_path, files))[1]) == [
         "README.md links to gone.png, which does not exist.",
         "docs/a.md links to b.md, which does not exist.",
+    ]
+
+
+def test_the_navigation_and_the_pages_must_agree():
+    config = "nav:\n  - Home: index.md\n  - Guides:\n      - guides/gone.md\n  - repository/README.md\n"
+    assert navigation_faults(config, ["index.md", "new.md", "a.png", "repository/README.md", "repository/x.py.md"]) == [
+        "mkdocs.yml lists guides/gone.md, which does not exist.",
+        "docs/new.md is not in the nav of mkdocs.yml.",
     ]
 
 
