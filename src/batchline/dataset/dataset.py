@@ -117,7 +117,7 @@ class Dataset:
             yield from run
 
     def select(self, *names: str) -> "Dataset":
-        """Only these fields, in this order. The others are never read.
+        """Keep only these fields, in this order. The others are never read.
 
         >>> bl.Dataset({"x": [1], "y": [2]}).select("y")
         Dataset(1 rows; y: array int64)
@@ -127,7 +127,7 @@ class Dataset:
         return self._with(links.selected(self.columns, {name: self[name] for name in names}))
 
     def rename(self, /, **new_names: str) -> "Dataset":
-        """The same fields under other names, each given as `old="new"`.
+        """Rename fields, each given as `old="new"`.
 
         >>> bl.Dataset({"x": [1]}).rename(x="age")
         Dataset(1 rows; age: array int64)
@@ -159,10 +159,10 @@ class Dataset:
         return self._with(links.pinned(self.columns) | values)
 
     def filter(self, function: Callable[[Any], Any] | None = None, /, **wanted: Any) -> "Dataset":
-        """The rows that pass. They are found now, by reading only the fields that the tests use.
+        """Keep the rows that pass a test. They are found at once, by reading only the fields that the test uses.
 
         Args:
-            function: From a sample to True or False.
+            function: Takes a sample, and returns whether to keep it.
             wanted: For a field, the values to keep, or a function of its value. Of a class field only the listed
                 classes remain, and they are numbered in the order of the list.
 
@@ -268,7 +268,7 @@ class Dataset:
             of: The image's field, if there are several.
             box_format: How boxes are stored: "xyxy", "xywh", "cxcywh" or "yxyx".
             relative: Whether boxes and points are stored as shares of the image's width and height.
-            per_box: The fields with one entry a box, which goes when its box is dropped.
+            per_box: The fields that have one entry for each box. An entry is dropped when its box is.
             point_names: A name for each point. A flip swaps those like "left_eye" and "right_eye".
             mask_fill: The mask's value beyond the image, in place of 255.
 
@@ -286,11 +286,11 @@ class Dataset:
         )
 
     def views(self, field: str, /, **views: Transforms | tuple[int, Transforms]) -> "Dataset":
-        """Independent views of a field, in its place. Each row is read and decoded once for all of them.
+        """Replace a field with several independently augmented copies. Each row is read and decoded only once.
 
         Args:
             field: The field's name.
-            views: Each view's ops, or `(count, ops)` for so many views along a new first axis.
+            views: Each new field's name with its ops, or with `(count, ops)` to stack that many along a new first axis.
 
         >>> ds = bl.Dataset({"image": np.zeros((5, 90, 90, 3), np.uint8)})
         >>> ds.views("image", small=(8, bl.RandomResizedCrop(32)), plain=bl.Resize(64))
@@ -312,7 +312,7 @@ class Dataset:
         return self._with(cached_columns(self.columns, max_bytes))
 
     def to_ray(self, *, seed: int | None = None, blocks: int | None = None) -> Any:
-        """A Ray Data dataset of `blocks` tasks, which each open the source and read their own run of rows.
+        """Turn this into a Ray Data dataset. Each of `blocks` tasks opens the source and reads its own run of rows.
 
         Its rows equal `ds[i]`; a `seed` gives random ops other draws.
 

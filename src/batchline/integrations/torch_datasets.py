@@ -36,7 +36,7 @@ PROBED_ROWS = 12
 
 
 def from_torch(dataset: Any, names: Sequence[str] = ("image", "label")) -> Dataset:
-    """A PyTorch dataset as a Dataset with the same rows, labels and transforms.
+    """Turn a PyTorch dataset into a Dataset with the same rows, labels and transforms.
 
     torchvision's folder, MNIST and CIFAR datasets are read in place, also inside `Subset` and `ConcatDataset`, and
     their transforms become built-in ops. Any other is copied to worker processes, and called once a row.

@@ -41,13 +41,13 @@ MOST_DEFAULT_THREADS = 16  # beyond this they mostly queue for the GIL
 
 
 class Loader:
-    """Batches of `ds`, as dicts of arrays that the caller owns. Each `for` over it is one epoch.
+    """Iterate over a Dataset in batches, which are dicts of arrays that are yours to keep. Each `for` is one epoch.
 
     Args:
         batch_size: The rows in a batch, on one rank.
         shuffle: Give each epoch a new order of all rows.
         order: A `PerClass`, `Repeat`, `Mix` or `Blocks`, in place of the plain shuffle.
-        steps: Make each epoch so many batches, cut from the orders laid end to end.
+        steps: The number of batches in an epoch. Each epoch then goes on in the data where the last one stopped.
         seed: Fixes the order and every random draw. If it is left out, the first Loader for some data has seed 0, and
             each later one a new seed, which is the same on every rank and in every run.
         last: "keep" a short last batch (the default), "pad" it (adding `_mask`), "discard" it, or "roll_over" into
@@ -172,7 +172,7 @@ class Loader:
 
     @property
     def names(self) -> list[str]:
-        """What each batch holds, in order."""
+        """The names of a batch's entries, in order."""
         return list(self._maker.names)
 
     @property
@@ -196,7 +196,7 @@ class Loader:
         return self._schedule.length(self.seed, self._position, self.shard)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next `for` this epoch. Naming the epoch of a state that was just loaded keeps its place.
+        """Choose the epoch that the next `for` runs. Naming the epoch of a state just loaded keeps its place.
 
         >>> loader = bl.Loader(bl.Dataset({"x": np.arange(5)}), 5, shuffle=True)
         >>> loader.set_epoch(7)
@@ -209,7 +209,7 @@ class Loader:
         self._position.is_chosen, self._is_abandoned = True, False
 
     def skip(self, batches: int) -> None:
-        """Make the next `for` begin this many batches further on. They are not read.
+        """Skip this many batches at the start of the next `for`, without reading them.
 
         >>> loader = bl.Loader(bl.Dataset({"x": np.arange(5)}), 2)
         >>> loader.skip(2)
@@ -224,7 +224,7 @@ class Loader:
         self._position, self._is_abandoned = Position(start.epoch, rows, start.step + batches, is_chosen=True), False
 
     def peek(self) -> Any:
-        """The first batch of the next `for`. Nothing changes, so it is safe on one rank alone and inside a loop.
+        """Return the next `for`'s first batch, and change nothing. This is safe on one rank alone, and inside a loop.
 
         >>> bl.Loader(bl.Dataset({"x": np.arange(5)}), 3).peek()
         {'x': array([0, 1, 2])}
@@ -236,7 +236,7 @@ class Loader:
         return self._make_now(epoch, 0).batches[0]
 
     def state_dict(self) -> dict[str, Any]:
-        """A few JSON values that say what has been delivered. They are the same on every rank.
+        """The loader's position, as a small dict of JSON values to save in a checkpoint. It is the same on every rank.
 
         >>> loader = bl.Loader(bl.Dataset({"x": np.arange(5)}), 2)
         >>> [loader.state_dict()["rows"] for batch in loader]
@@ -247,7 +247,7 @@ class Loader:
         return SavedState(position.epoch, position.rows, seed, self._fingerprints(seed), step).as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next `for` go on from `state`, which may come from another batch size or number of ranks.
+        """Resume from a saved position in the next `for`. It may come from another batch size or number of ranks.
 
         A Loader that was given no seed takes the state's.
 
@@ -267,7 +267,7 @@ class Loader:
             self._seeds.resume_after(seed)
 
     def stats(self) -> dict[str, Any]:
-        """Since the loader was made: the seconds that the loop waited, and the threads' seconds by stage.
+        """The seconds that the loop has waited for batches, and those spent in each stage, since the loader was made.
 
         >>> list(bl.Loader(bl.Dataset({"x": np.arange(5)}), 2).stats())
         ['batches', 'threads', 'wait_seconds', 'stages', 'bottleneck', 'advice']

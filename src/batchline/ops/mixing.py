@@ -55,7 +55,7 @@ class MixingOp(Op, ABC):
 
 
 class MixUp(MixingOp):
-    """In a Loader's `batch_ops`: blend each row with another, and their labels alike.
+    """Blend each row of a batch with another, and blend their labels alike. It goes in a Loader's `batch_ops`.
 
     Args:
         alpha: Each batch draws its share from Beta(alpha, alpha). The higher, the more even the blends.
@@ -82,7 +82,7 @@ class MixUp(MixingOp):
 
 
 class CutMix(MixingOp):
-    """In a Loader's `batch_ops`: paste a box of another image into each, and blend their labels by area.
+    """Paste a box from another image into each, and blend their labels by area. It goes in a Loader's `batch_ops`.
 
     Its arguments are those of `MixUp`. Each batch draws one box.
 

@@ -136,7 +136,7 @@ def _has_clip_of(column: Column, frames: float) -> bool:
 
 @dataclass(frozen=True)
 class RandomClip(AudioOp):
-    """Take a part of each clip, from a uniformly drawn start. Only that part of a file is read.
+    """Cut a part of fixed length from a random place in each audio clip. Only that part of a file is read.
 
     Args:
         seconds: The length of the part.
