@@ -61,7 +61,9 @@ def refuse_other_data(ds: object) -> NoReturn:
     """Raise for a first argument that is not a Dataset."""
     if any(base.__module__.startswith("torch.utils.data") for base in type(ds).__mro__):
         raise Error(f"{type(ds).__name__} is PyTorch's. Write bl.Loader(bl.from_torch(dataset), ...).")
-    raise Error(f"A Loader takes a Dataset, from bl.open(path) or bl.Dataset({{...}}), not {ds!r:.80}.")
+    is_from_split = isinstance(ds, Mapping | str)  # `train, val = ds.split(...)` gives the two names
+    hint = ' ds.split(...) returns a dict, so pass one part: parts["train"].' if is_from_split else ""
+    raise Error(f"A Loader takes a Dataset, from bl.open(path) or bl.Dataset({{...}}), not {ds!r:.80}.{hint}")
 
 
 class NoBatchSampler:
