@@ -31,7 +31,6 @@ class Page:
         for flag in [*FLAGS, *flags, *["--no-sandbox"] * is_root]:
             options.add_argument(flag)
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        options.ignore_local_proxy_environment_variables()
         self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
         self.driver.set_script_timeout(PATIENCE_SECONDS)
         self.resize(1280, 800)
@@ -86,7 +85,8 @@ class Page:
             const middle = (slot) => slot.getBoundingClientRect().top + slot.offsetHeight / 2;
             const slots = $$(".slot").filter((slot) => middle(slot) >= (top ?? view.top) && middle(slot) < view.bottom);
             slots.sort((a, b) => a.ariaPosInSet - b.ariaPosInSet);
-            return slots.length && slots.map((slot) => Number(slot.querySelector(".faint").textContent.match(/#(\\d+)/)[1]));
+            const notes = slots.map((slot) => slot.querySelector(".faint").textContent);
+            return notes.length && notes.map((note) => Number(note.match(/#(\\d+)/)[1]));
         })()""")
 
     def errors(self):

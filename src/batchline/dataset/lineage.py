@@ -69,7 +69,7 @@ def before_ops(column: Column) -> Column:
 
 
 def _is_step(column: Column) -> bool:
-    is_of_ops = any(kind.__module__.startswith("batchline.ops.") for kind in type(column).__mro__)
+    is_of_ops = type(column).__module__.startswith("batchline.ops.") or isinstance(column, AfterSharedRead)
     return is_of_ops and not (isinstance(column, Blobs) or pickle_call(column))
 
 

@@ -20,12 +20,13 @@ class Mark(NamedTuple):
 
     value: NDArray[Any]
     field: Field
-    labels: NDArray[Any] | None  # the class of each box
+    labels: NDArray[Any] | None  # the class of each object
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        """The labels, if there is one for each box."""
-        return self.labels if self.labels is not None and np.size(self.labels) == self.value.size // 4 else None
+        """The labels, if there is one for each box or for each object's mask."""
+        count = len(self.value) if self.field.holds_instances else self.value.size // 4
+        return np.ravel(self.labels) if self.labels is not None and np.size(self.labels) == count else None
 
 
 def colour_of(number: int) -> tuple[int, ...]:
@@ -39,10 +40,10 @@ def overlaid(picture: Image.Image, size: tuple[int, int], marks: Iterable[Mark])
     for mark in sorted(marks, key=lambda mark: ANNOTATIONS.index(mark.field.kind)):
         value, field, _ = mark
         if field.kind == "mask":
-            picture = _tinted(picture, mask_numbers(value, field), scale)
+            picture = _tinted(picture, mask_numbers(mark), scale)
         elif field.kind == "boxes":
             boxes = _within_reach(value.reshape(-1, 2, 2) * scale)
-            numbers = [0] * len(boxes) if mark.classes is None else np.ravel(mark.classes).tolist()
+            numbers = [0] * len(boxes) if mark.classes is None else mark.classes.tolist()
             for corners, number in zip(boxes, numbers, strict=True):
                 ImageDraw.Draw(picture).rectangle(np.sort(corners, 0).ravel().tolist(), None, colour_of(number), stroke)
         else:
@@ -57,13 +58,16 @@ def _within_reach(places: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.nan_to_num(places).clip(-1 << 12, 1 << 12))
 
 
-def mask_numbers(mask: NDArray[Any], field: Field) -> NDArray[Any]:
-    """One (height, width) array in which 0 is the background, and each class or object has a number."""
+def mask_numbers(mark: Mark) -> NDArray[Any]:
+    """One (height, width) array in which 0 is the background, and each class or object has its colour's number."""
+    mask, field, _ = mark
     if mask.dtype.kind == "f":
         mask = np.rint(np.nan_to_num(mask))
     if field.holds_instances:
         numbers = np.zeros(mask.shape[1:], np.int32)
-        for number, own in enumerate(mask, 1):
+        # An object has the colour of its box. A full turn of the colours keeps class 0 off the background.
+        colours = range(1, len(mask) + 1) if mark.classes is None else mark.classes % len(COLOURS) + len(COLOURS)
+        for number, own in zip(colours, mask, strict=True):
             numbers[own != 0] = number
         return numbers
     return mask if mask.ndim == 2 else np.asarray(mask.sum(0 if field.channels_first else 2))

@@ -72,6 +72,11 @@ class RowPainter:
         self.box_classes = {
             field.link.boxes: name for name, field in fields.items() if field.kind == "class" and field.link.boxes
         }
+        self.box_classes |= {
+            mark: self.box_classes[boxes]
+            for mark in self.images
+            if (boxes := fields[mark].link.boxes) in self.box_classes
+        }
         labels = filter(None, [self.label, *map(self.box_classes.get, self.images)])
         columns = with_clips(ds.select(*self.names, *self.images, *labels, *also).columns)
         columns |= {name: middle_frames(own) for name, own in columns.items() if own.field.kind == "video"}
@@ -98,9 +103,9 @@ class RowPainter:
             if image == name and AxisOrder.if_clear(self.ds[name].field)
         }
 
-    def tile(self, sample: Sample, row: int, key: int = 0) -> Tile:
-        """A row that has been read."""
-        pictures = [self._thumbnail(sample, name, row, key) for name in self.names]
+    def tile(self, sample: Sample, row: int, key: int = 0, *, marked: bool = True) -> Tile:
+        """A row that has been read, with its annotations if it is to be `marked`."""
+        pictures = [self._thumbnail(sample, name, row, key, marked) for name in self.names]
         clips = [value for value in sample.values() if isinstance(value, Clip) and value.rate]
         note = ", ".join([f"#{row}", *(f"{round(len(clip.stored) / clip.rate, 3):g} s" for clip in clips)])
         if self.label is None:
@@ -109,12 +114,12 @@ class RowPainter:
         label = int(sample[self.label])
         return Tile(row, pictures, label, printable(class_name(self.ds[self.label].field, label)), note)
 
-    def _thumbnail(self, sample: Sample, name: str, row: int, key: int) -> Image.Image:
+    def _thumbnail(self, sample: Sample, name: str, row: int, key: int, marked: bool) -> Image.Image:
         field = self.ds[name].field
         if is_features(field):  # which may be a hundred times as long as they are high
             return self.picture(sample, name, row, key).resize(WAVE_SIZE, Image.Resampling.BOX)
         picture = self.picture(sample, name, row, key, LARGEST_SIDE)
-        if marks := self.marks(sample, name):
+        if marked and (marks := self.marks(sample, name)):
             return overlaid(picture, AxisOrder.of(field).split(sample[name].shape, 1)[:2], marks.values())
         return picture
 

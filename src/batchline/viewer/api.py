@@ -48,7 +48,8 @@ class ViewerApi:
         return {"count": len(rows), "place": place if place < len(rows) and rows[place] == row else None}
 
     def cards(self, query: Query) -> list[Json]:
-        return self._split(query).cards(self._rows(query)[_page(query)], _numbers(query, "keys")[:MOST_DRAWS])
+        rows, keys = self._rows(query)[_page(query)], _numbers(query, "keys")[:MOST_DRAWS]
+        return self._split(query).cards(rows, keys, marked=not query.get("plain"))
 
     def row(self, query: Query) -> Json:
         split, key = self._split(query), _number(query, "key")

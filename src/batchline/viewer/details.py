@@ -31,15 +31,13 @@ def row_details(ds: Dataset, row: int, key: int, *, is_table: bool) -> Json:
         sample, error = painter.read(row, key), None
     except Exception as found:
         sample, error = _readable_fields(ds, row, key), message_of(found)
-    fields = [
-        {
-            "name": name,
-            "type": str(column.field),
-            "text": _text(sample[name], column.field) if name in sample else None,
-            "files": _files(column, row, key),
-        }
-        for name, column in painter.ds.columns.items()
-    ]
+    fields, files = [], set[str]()
+    for name, column in painter.ds.columns.items():
+        # A file is named once. Annotations also read their picture, for its size.
+        new_files = [file for file in _files(column, row, key) if file not in files]
+        files.update(new_files)
+        text = _text(sample[name], column.field) if name in sample else None
+        fields.append({"name": name, "type": str(column.field), "text": text, "files": new_files})
     shown = [] if error or is_table else [_media(painter, sample, name, row, key) for name in painter.names]
     return {"row": row, "id": ds.ids[row], "error": error, "fields": fields, "media": shown}
 
@@ -56,7 +54,7 @@ def _readable_fields(ds: Dataset, row: int, key: int) -> Sample:
 
 def _text(value: Any, field: Field) -> str:
     if isinstance(value, Clip):
-        shape = f"{len(value.stored):,} samples" + (f", {value.stored.shape[1]} channels" * (value.stored.ndim > 1))
+        shape = f"{len(value.stored):,} samples" + "".join(f", {n} channels" for n in value.stored.shape[1:])
         return f"{value_text(value, field, 40)} at {value.rate} Hz, {shape}" if value.rate else shape
     if field.kind == "video":  # of which one frame was read
         return f"frames of shape {value.shape[1:]}"
@@ -102,7 +100,7 @@ def _layer(painter: RowPainter, name: str, mark: Mark) -> Json:
     value, field, _ = mark
     layer: Json = {"name": name, "kind": field.kind}
     if field.kind == "mask":
-        return layer | _mask_layer(mask_numbers(value, field).astype(np.int64), field)
+        return layer | _mask_layer(mask_numbers(mark).astype(np.int64), field)
     value = np.nan_to_num(value.astype(np.float64), posinf=1e9, neginf=-1e9)
     if field.kind == "points":
         return layer | {"points": value[value[..., 2] > 0][:, :2].tolist()}
@@ -110,12 +108,15 @@ def _layer(painter: RowPainter, name: str, mark: Mark) -> Json:
     if mark.classes is None:
         return layer | {"boxes": [{"sides": sides, "name": "", "colour": colour_of(0)} for sides in boxes]}
     classes = painter.ds[painter.box_classes[name]].field
+    labels = mark.classes.tolist()
     return layer | {
-        "boxes": [
-            {"sides": sides, "name": class_name(classes, label), "colour": colour_of(label)}
-            for sides, label in zip(boxes, np.ravel(mark.classes).tolist(), strict=True)
-        ]
+        "boxes": [{"sides": sides} | _legend(classes, label) for sides, label in zip(boxes, labels, strict=True)],
+        "legend": [_legend(classes, label) for label in sorted(set(labels))[:LISTED_VALUES]],
     }
+
+
+def _legend(field: Field, number: int) -> Json:
+    return {"name": class_name(field, number), "colour": colour_of(number)}
 
 
 def _mask_layer(numbers: Any, field: Field) -> Json:
@@ -124,5 +125,4 @@ def _mask_layer(numbers: Any, field: Field) -> Json:
         return {"legend": []}
     tint = Image.fromarray(np.dstack([COLOURS[numbers % len(COLOURS)], (numbers != 0) * np.uint8(255)]))
     values = [] if field.holds_instances else np.unique(numbers[numbers != 0])[:LISTED_VALUES].tolist()
-    legend = [{"name": class_name(field, number), "colour": colour_of(number)} for number in values]
-    return {"size": tint.size, "picture": data_url(tint, 0), "legend": legend}
+    return {"size": tint.size, "picture": data_url(tint, 0), "legend": [_legend(field, number) for number in values]}

@@ -35,7 +35,7 @@ def op_names(ds: Dataset) -> dict[str, list[str]]:
     names = {}
     for name, column in ds.columns.items() if len(ds) else ():
         steps = list(steps_behind(column, np.zeros(1, np.int64), fixed_keys(1)))
-        ops = [op for step in reversed(steps) for op in ops_of(step)]
+        ops = [getattr(op, "choice", op) for step in reversed(steps) for op in ops_of(step)]
         chosen = {id(inner) for op in ops if hasattr(op, "branches") for inner in op.ops}  # which their choice names
         if ops and column.field.kind not in ANNOTATIONS:
             names[name] = [repr(op) for op in ops if id(op) not in chosen]

@@ -13,6 +13,7 @@ from batchline.report.check import Inspection, Problem
 from batchline.report.duplicates import DuplicateFinder, Matches
 from batchline.viewer.split import Json, message_of
 
+RELABELLED = "/labels"  # ends the key of a group whose rows are all in another too
 KEPT_CAUSES = 10_000  # beyond which a bad row's card gives its own
 
 
@@ -60,7 +61,8 @@ class ProblemSearch:
             for key, own in self._groups().items()
         ]
         total = sum(map(len, self.splits.values()))
-        status = {"state": state, "error": self._error, "done": self._done, "total": total}
+        found = len(self._notes) + sum(own["rows"] for own in groups if not own["key"].endswith(RELABELLED))
+        status = {"found": found, "state": state, "error": self._error, "done": self._done, "total": total}
         return status | {"groups": groups, "notes": self._notes[:100], "noteCount": len(self._notes)}
 
     def group(self, key: str) -> ProblemGroup:
@@ -149,4 +151,4 @@ def _duplicate_groups(matches: Matches) -> Iterator[tuple[str, ProblemGroup]]:
     yield key, ProblemGroup(title, split, matches.rows, other != split, other, matches.same_as_rows)
     if (differ := matches.labels_differ).any():
         rows, same_as_rows = matches.rows[differ], matches.same_as_rows[differ]
-        yield f"{key}/labels", ProblemGroup(f"{title} with another label", split, rows, True, other, same_as_rows)
+        yield key + RELABELLED, ProblemGroup(f"{title} with another label", split, rows, True, other, same_as_rows)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class CardMaker:
             return False
         return all(max(picture.size) <= TINY_SIDE for picture in pictures)
 
-    def card(self, row: int, key: int = 0) -> Json:
+    def card(self, row: int, key: int, marked: bool) -> Json:
         """A row that cannot be read, or that a function of the user's fails on, has its `error` instead."""
         stop_if_abandoned()
         try:
@@ -59,14 +59,18 @@ class CardMaker:
             texts = [value_text(sample[name], self.ds[name].field, CELL_LENGTH) for name in self.texts]
             if self.is_table:
                 return {"row": row, "cells": texts}
-            tile = self.painter.tile(sample, row, key)
+            tile = self.painter.tile(sample, row, key, marked=marked)
         except Exception as error:
             return {"row": row, "error": message_of(error)}
-        has_caption = tile.label is None and texts and _caption_rank(self.texts[0]) == 0
+        caption = tile.caption
+        if tile.label is None and texts and _caption_rank(self.texts[0]) == 0:
+            caption = texts[0]
+        elif self.painter.label and not self.ds[self.painter.label].field.classes:
+            caption = f"class {caption}"
         return {
             "row": row,
             "pictures": [data_url(picture, TINY_SIDE**2, 85) for picture in tile.pictures],
-            "caption": texts[0] if has_caption else tile.caption,
+            "caption": caption,
             "note": tile.note,
         }
 
@@ -93,16 +97,18 @@ class ViewedSplit:
         return {
             "fields": {printable(name): described(column) for name, column in self.original.columns.items()},
             "classFields": self.search.class_fields,
+            "hasAnnotations": bool(self.originals.painter.images),
             "isRemote": any(recipe.remote for recipe in recipes(self.original)),
             "card": self.originals.layout(is_tiny=self.originals.begins_tiny()),
             "pipeline": self.draws and self._pipeline(self.draws),
         }
 
-    def cards(self, rows: Iterable[int], keys: Iterable[int] = ()) -> list[Json]:
-        """Each row's card, with one among its `draws` for each key."""
-        cards = [self.originals.card(int(row)) for row in rows]
-        for card in cards if self.draws and keys else ():
-            card["draws"] = [self.draws.card(card["row"], key) | {"key": key} for key in keys]  # type: ignore[union-attr]
+    def cards(self, rows: Iterable[int], keys: Sequence[int] = (), *, marked: bool = True) -> list[Json]:
+        """Each row's card, with one among its `draws` for each key. Annotations are drawn if it is to be `marked`."""
+        cards = [self.originals.card(int(row), 0, marked) for row in rows]
+        if self.draws and keys:
+            for card in cards:
+                card["draws"] = [self.draws.card(card["row"], key, marked) | {"key": key} for key in keys]
         return cards
 
     def _pipeline(self, draws: CardMaker) -> Json:

@@ -2,6 +2,7 @@
 //
 //   tab, split    what is listed          q, by, class   the filter: text, a class field, and its labels
 //   group         a list of problems      seed           which draws of the pipeline
+//   plain         no annotations
 //   at            the first card in view  row, of, key   the open row, its split if another, and its draw
 
 let onChange = () => {};

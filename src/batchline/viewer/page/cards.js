@@ -56,13 +56,19 @@ export function rowList(shape) {
 
 function table(columns) {
   const widths = columns.map((column) => (column.isText ? [200, 4] : [110, 1]));
-  const style = { "grid-template-columns": `90px ${widths.map(([least, share]) => `minmax(${least}px, ${share}fr)`).join(" ")}` };
+  const style = {
+    "grid-template-columns": `90px ${widths.map(([least, share]) => `minmax(${least}px, ${share}fr)`).join(" ")}`,
+  };
   const line = (className, first, cells) =>
     element("div", { className, style }, element("span", { className: "faint" }, first), ...cells);
   const cell = (text) => element("span", { title: text }, text);
   const leastWidth = widths.reduce((sum, [least]) => sum + least, 100);
   return {
-    heading: line("line heading", "row", columns.map((column) => cell(column.name))),
+    heading: line(
+      "line heading",
+      "row",
+      columns.map((column) => cell(column.name)),
+    ),
     layout: () => ({ columns: 1, height: TABLE_LINE, pageSize: 64, leastWidth }),
     render: (card) =>
       line("line", `#${card.row}`, card.cells?.map(cell) ?? [element("span", { className: "failure" }, card.error)]),
@@ -90,13 +96,24 @@ export function drawList(shape, pipeline) {
         return made;
       });
       const style = { "grid-template-columns": `repeat(${layout.variant + 1}, minmax(0, 1fr))` };
-      return element("div", { className: "draws", style }, tile(card, shape, card.caption, `#${card.row}, original`), ...draws);
+      return element(
+        "div",
+        { className: "draws", style },
+        tile(card, shape, card.caption, `#${card.row}, original`),
+        ...draws,
+      );
     },
   };
 }
 
 export function problemList(shape, isPairs) {
-  const named = (card) => tile(card, shape, card.caption, [card.split, `#${card.row}`, card.id !== `${card.row}` && card.id].filter(Boolean).join(" "));
+  const named = (card) =>
+    tile(
+      card,
+      shape,
+      card.caption,
+      [card.split, `#${card.row}`, card.id !== `${card.row}` && card.id].filter(Boolean).join(" "),
+    );
   return {
     layout(width) {
       const size = tileSize(shape, width);
@@ -105,8 +122,17 @@ export function problemList(shape, isPairs) {
     },
     render(card) {
       if (!isPairs) {
-        const cause = element("p", { className: "cause" }, card.cause ?? card.error ?? "batchline check gives the cause.");
-        return element("div", { className: "problem" }, named({ ...card, error: card.error && "Cannot be read" }), cause);
+        const cause = element(
+          "p",
+          { className: "cause" },
+          card.cause ?? card.error ?? "batchline check gives the cause.",
+        );
+        return element(
+          "div",
+          { className: "problem" },
+          named({ ...card, error: card.error && "Cannot be read" }),
+          cause,
+        );
       }
       const other = named(card.sameAs);
       Object.assign(other.dataset, { row: card.sameAs.row, of: card.sameAs.split });

@@ -25,7 +25,8 @@ export async function showClasses(view, split) {
   if (shown.isCounting) return;
   byId("class-search").hidden = true;
   // Counting reads every label, which may fetch all of a remote dataset.
-  if (split.isRemote && !view.class) byId("classes").replaceChildren(element("button", { onclick: count }, "Count the classes"));
+  if (split.isRemote && !view.class)
+    byId("classes").replaceChildren(element("button", { onclick: count }, "Count the classes"));
   else await count();
 }
 

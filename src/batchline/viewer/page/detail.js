@@ -31,7 +31,10 @@ export function showRow(view, split) {
 
 async function showValues(query) {
   const signal = newRowSignal();
-  const title = [`Row ${number(Number(query.row))}`, query.split && element("span", { className: "faint" }, ` of ${query.split}`)];
+  const title = [
+    `Row ${number(Number(query.row))}`,
+    query.split && element("span", { className: "faint" }, ` of ${query.split}`),
+  ];
   byId("detail-title").replaceChildren(...title);
   for (const player of dialog.querySelectorAll("audio, video")) player.pause();
   dialog.ariaBusy = true;
@@ -58,12 +61,17 @@ async function showDraws(query, split, seed) {
   if (!split.pipeline || shownDraws === (shownDraws = JSON.stringify([query.split, query.row, seed]))) return press();
   const { isRandom, card: shape } = split.pipeline;
   const signal = newDrawsSignal();
-  if (!strip.contains(document.activeElement)) strip.replaceChildren(element("p", { className: "faint" }, "Running the pipeline…"));
+  if (!strip.contains(document.activeElement))
+    strip.replaceChildren(element("p", { className: "faint" }, "Running the pipeline…"));
   try {
     const keys = drawKeys(seed, isRandom ? DRAWS : 1);
     const [card] = await ask("cards", { split: query.split, start: query.row, count: 1, keys }, signal);
     const button = (key, content) =>
-      element("button", { className: "draw", value: key, onclick: () => go({ key: key || null }, { replace: true }) }, content);
+      element(
+        "button",
+        { className: "draw", value: key, onclick: () => go({ key: key || null }, { replace: true }) },
+        content,
+      );
     replaceButtons(strip, [
       button(0, tile(card, split.card, "", "original")),
       ...card.draws.map((draw, at) => button(draw.key, tile(draw, shape, "", isRandom ? `draw ${at + 1}` : "result"))),
@@ -76,5 +84,5 @@ async function showDraws(query, split, seed) {
 }
 
 byId("close").onclick = closeRow;
-dialog.onclick = (event) => event.target === dialog && closeRow();
+dialog.addEventListener("click", (event) => event.target === dialog && closeRow());
 dialog.onclose = () => shownRow && !dialog.open && closeRow();

@@ -23,7 +23,8 @@ const scroller = new Scroller(byId("list"), {
   },
   moved: (first) => note({ at: first || null }),
   waiting(isWaiting) {
-    const text = current().tab === "pipeline" ? "Running the pipeline. Its very first run compiles its ops…" : "Loading…";
+    const text =
+      current().tab === "pipeline" ? "Running the pipeline. Its very first run compiles its ops…" : "Loading…";
     if (byId("message").textContent !== (isWaiting ? text : "")) showMessage(isWaiting ? text : "");
   },
   failed: (error) => showMessage(error.message, element("button", { onclick: () => scroller.retry() }, "Try again")),
@@ -64,8 +65,12 @@ function showFrame(view, split) {
   byId("side-toggle").textContent = tab === "problems" ? "Lists" : "Filters";
   byId("redraw").hidden = !(tab === "pipeline" && split.pipeline?.isRandom);
   byId("save").hidden = true;
+  byId("marked-label").hidden = tab === "problems" || !split.hasAnnotations;
+  byId("marked").checked = !view.plain;
   byId("ops").hidden = !(tab === "pipeline" && split.pipeline);
-  byId("ops").replaceChildren(...definitions(Object.entries(split.pipeline?.ops ?? {}).map(([name, ops]) => [name, ...ops.map(opChip)])));
+  byId("ops").replaceChildren(
+    ...definitions(Object.entries(split.pipeline?.ops ?? {}).map(([name, ops]) => [name, ...ops.map(opChip)])),
+  );
   byId("fields").replaceChildren(...definitions(Object.entries(split.fields)));
   byId("splits-section").hidden = !overview.splits.some((own) => own.name);
   const choose = (name) => () => go({ split: name, at: null, class: null, by: null });
@@ -95,17 +100,25 @@ function hasList(key, view) {
 }
 
 async function showRows(view, split) {
-  const query = { split: split.name, q: view.q ?? "", class: view.class ?? "", by: classField(view, split) };
+  const query = {
+    split: split.name,
+    q: view.q ?? "",
+    class: view.class ?? "",
+    by: classField(view, split),
+    plain: view.plain ?? "",
+  };
   const seed = view.tab === "pipeline" ? Number(view.seed ?? 0) : null;
   const key = JSON.stringify([query, seed]);
   if (hasList(key, view)) return;
   const signal = newListSignal();
   showList({ key });
-  if (seed !== null && !split.pipeline) return showMessage("There is no pipeline to try. Give one like this:", pipelineHint());
+  if (seed !== null && !split.pipeline)
+    return showMessage("There is no pipeline to try. Give one like this:", pipelineHint());
   showMessage(query.q || query.class ? "Searching…" : "Loading…");
   const { count } = await ask("count", query, signal);
   const { rows } = overview.splits.find((own) => own.name === split.name);
-  const load = (start, count, { draws }, signal) => ask("cards", { ...query, start, count, keys: drawKeys(seed, draws ?? 0) }, signal);
+  const load = (start, count, { draws }, signal) =>
+    ask("cards", { ...query, start, count, keys: drawKeys(seed, draws ?? 0) }, signal);
   const cards = seed === null ? rowList(split.card) : drawList(split.card, split.pipeline);
   const summary = count === rows ? counted(rows, "row") : `${number(count)} of ${counted(rows, "row")}`;
   showList({ key, query, summary }, { ...cards, count, load }, Number(view.at) || 0);
@@ -114,23 +127,32 @@ async function showRows(view, split) {
 }
 
 const pipelineHint = () =>
-  element("pre", {}, [
-    `batchline view PATH --op "RandomResizedCrop(224)" --op "RandomFlip()"`,
-    "batchline view PATH --pipeline train.py:prepare",
-    "bl.view(ds.map(image=ops))",
-  ].join("\n"));
+  element(
+    "pre",
+    {},
+    [
+      `batchline view PATH --op "RandomResizedCrop(224)" --op "RandomFlip()"`,
+      "batchline view PATH --pipeline train.py:prepare",
+      "bl.view(ds.map(image=ops))",
+    ].join("\n"),
+  );
 
 async function showProblems(view) {
   watchProblems(() => current().tab === "problems" && showProblems(current()));
   const group = findings.groups.find((own) => own.key === view.group) ?? findings.groups[0];
   showFindings(group);
-  Object.assign(byId("save"), { hidden: !group || isSearching(), onclick: () => saveIds(group).catch((error) => showAlert(error.message)) });
+  Object.assign(byId("save"), {
+    hidden: !group || isSearching(),
+    onclick: () => saveIds(group).catch((error) => showAlert(error.message)),
+  });
   const key = JSON.stringify([group ?? [progressText(), findings.noteCount]]);
   if (hasList(key, view)) return;
   const signal = newListSignal();
   if (!group) {
     showList({ key });
-    const none = findings.noteCount ? "No row has a problem, but see the notes about the whole dataset." : "No bad records, duplicates or near-duplicates.";
+    const none = findings.noteCount
+      ? "No row has a problem, but see the notes about the whole dataset."
+      : "No bad records, duplicates or near-duplicates.";
     return showMessage(findings.state === "done" ? none : progressText());
   }
   const { card } = await splitNamed(group.split ?? "");
@@ -159,13 +181,15 @@ async function jump(text) {
 
 let steps = Promise.resolve(); // in turn, so that a held key skips no row
 function step(by) {
-  steps = steps.then(async () => {
-    const place = await placeOf(Number(current().row));
-    if (place === null || place + by < 0 || place + by >= (scroller.source?.count ?? 0)) return;
-    scroller.select(place + by);
-    const card = await scroller.card(place + by);
-    if (byId("detail").open) go({ row: card.row, of: card.split ?? null }, { replace: true });
-  }).catch((error) => showAlert(error.message));
+  steps = steps
+    .then(async () => {
+      const place = await placeOf(Number(current().row));
+      if (place === null || place + by < 0 || place + by >= (scroller.source?.count ?? 0)) return;
+      scroller.select(place + by);
+      const card = await scroller.card(place + by);
+      if (byId("detail").open) go({ row: card.row, of: card.split ?? null }, { replace: true });
+    })
+    .catch((error) => showAlert(error.message));
 }
 
 function redraw() {
@@ -183,10 +207,13 @@ byId("search").oninput = ({ target }) => {
     typing = null;
   }, TYPING_MILLISECONDS);
 };
-byId("search").onkeydown = (event) => event.key === "Enter" && byId("list").focus();
+byId("search").addEventListener("keydown", (event) => event.key === "Enter" && byId("list").focus());
 byId("jump").onsubmit = (event) => {
   event.preventDefault();
-  jump(byId("jump-row").value).then(() => byId("list").focus(), (error) => showAlert(error.message));
+  jump(byId("jump-row").value).then(
+    () => byId("list").focus(),
+    (error) => showAlert(error.message),
+  );
 };
 byId("tabs").onclick = ({ target }) => {
   const tab = target.closest("button")?.dataset.tab;
@@ -194,12 +221,19 @@ byId("tabs").onclick = ({ target }) => {
   if (tab) go({ tab: tab === "rows" ? null : tab, at: (keepsPlace && scroller.first) || null });
 };
 byId("side-toggle").onclick = ({ target }) => (target.ariaExpanded = document.body.classList.toggle("side-open"));
+byId("marked").onchange = ({ target }) => go({ plain: target.checked ? null : 1, at: scroller.first || null });
 byId("redraw").onclick = redraw;
 byId("previous").onclick = () => step(-1);
 byId("next").onclick = () => step(1);
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), select, audio, video")) return;
+  if (
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey ||
+    event.target.matches("input:not([type=checkbox]), select, audio, video")
+  )
+    return;
   const inList = { "/": () => byId("search").select(), g: () => byId("jump-row").select() };
   const inRow = { ArrowLeft: () => step(-1), ArrowRight: () => step(1) };
   const canRedraw = byId("detail").open ? !byId("draws").hidden : !byId("redraw").hidden;

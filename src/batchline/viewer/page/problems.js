@@ -7,7 +7,7 @@ import { ask, request } from "./server.js";
 const POLL_MILLISECONDS = 400;
 
 let isWatching = false;
-export let findings = { state: "reading", groups: [], notes: [], done: 0, total: 0 };
+export let findings = { state: "reading", groups: [], notes: [], found: 0, done: 0, total: 0 };
 
 // Starts the search, and calls back whenever it has got further.
 export async function watchProblems(onNews) {
@@ -15,8 +15,7 @@ export async function watchProblems(onNews) {
   isWatching = true;
   do {
     findings = await ask("problems").catch((error) => ({ ...findings, state: "failed", error: error.message }));
-    const rows = findings.groups.reduce((sum, group) => sum + group.rows, findings.noteCount ?? 0);
-    Object.assign(byId("problem-count"), { hidden: !rows, textContent: number(rows) });
+    Object.assign(byId("problem-count"), { hidden: !findings.found, textContent: number(findings.found) });
     onNews();
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
   } while (isSearching());
@@ -41,24 +40,32 @@ export function showFindings(chosen) {
   if (state === "reading" && total) Object.assign(byId("progress"), { max: total, value: done });
   else byId("progress").removeAttribute("value");
   const lists = [...new Set(groups.map((group) => group.split))].flatMap((split) => {
-    const buttons = groups.filter((group) => group.split === split).map((group) => {
-      const button = choice(group.key, group.title, group.rows, group === chosen, () => go({ group: group.key, at: null }));
-      button.classList.add(group.isSerious ? "serious" : "mild");
-      return button;
-    });
+    const buttons = groups
+      .filter((group) => group.split === split)
+      .map((group) => {
+        const button = choice(group.key, group.title, group.rows, group === chosen, () =>
+          go({ group: group.key, at: null }),
+        );
+        button.classList.add(group.isSerious ? "serious" : "mild");
+        return button;
+      });
     return [element("h3", {}, split ?? ""), element("div", { className: "choices" }, ...buttons)];
   });
   // Buttons that were replaced between a press and its release would lose the click.
   const content = JSON.stringify([groups, chosen?.key]);
   if (byId("groups").content !== content) replaceButtons(Object.assign(byId("groups"), { content }), lists);
-  const rest = noteCount > notes.length ? [`${number(noteCount - notes.length)} more, which batchline check lists.`] : [];
+  const rest =
+    noteCount > notes.length ? [`${number(noteCount - notes.length)} more, which batchline check lists.`] : [];
   byId("notes-section").hidden = !notes.length;
   byId("notes").replaceChildren(...[...notes, ...rest].map((text) => element("li", {}, text)));
 }
 
 export async function saveIds(group) {
   const href = URL.createObjectURL(await (await request("problem_ids", { group: group.key })).blob());
-  const name = `${group.split ?? ""} ${group.title}`.toLowerCase().match(/[\p{L}\p{N}]+/gu).join("-");
+  const name = `${group.split ?? ""} ${group.title}`
+    .toLowerCase()
+    .match(/[\p{L}\p{N}]+/gu)
+    .join("-");
   element("a", { href, download: `${name}.txt` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -6,7 +6,9 @@ export const addressOf = (question, query) => `/api/${question}?${new URLSearchP
 
 export async function request(question, query = {}, signal = undefined) {
   const response = await fetch(addressOf(question, query), { signal }).catch((error) => {
-    throw signal?.aborted ? error : new Error("The viewer has stopped. Start it again, and open the address it prints.");
+    throw signal?.aborted
+      ? error
+      : new Error("The viewer has stopped. Start it again, and open the address it prints.");
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
