@@ -404,3 +404,9 @@ def test_pictures_that_need_not_follow_stay_as_they_are():
         ds.assign(target=IMAGES.copy()).map(image=bl.Resize((10, 15))),
     ):
         assert np.array_equal(both[1]["target"], IMAGES[1])
+
+
+def test_a_target_may_be_cropped_by_a_function():
+    ds = bl.Dataset({"image": IMAGES, "target": IMAGES.copy()})
+    sample = ds.map(image=bl.CenterCrop(8), target=lambda target: target[6:14, 11:19])[0]
+    assert np.array_equal(sample["image"], sample["target"])

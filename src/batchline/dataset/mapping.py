@@ -54,7 +54,8 @@ def mapped(columns: NamedColumns, groups: OpGroups) -> dict[str, Column]:
     images, turns = links.images_of(columns), _turns(columns, groups)
     strays.refuse_strays(columns, turns)
     draws.refuse_unaligned(columns, {names: ops for names, ops in turns if names[0] not in images})
-    stayed = strays.left_behind_by(columns, turns)
+    for name, image in strays.left_behind_by(columns, turns).items():
+        columns[name] = links.linked(columns[name], stayed_behind=image)
     for names, ops in turns:
         given = {name: columns[name] for name in names}
         if {*images, *images.values()}.isdisjoint(names):
@@ -65,7 +66,7 @@ def mapped(columns: NamedColumns, groups: OpGroups) -> dict[str, Column]:
             results = attach_with_annotations(columns, names, ops)
         draws.refuse_unseeded_group(names, results[names[0]], given[names[0]])
         columns |= links.relinked(given, results)
-    return columns | {name: links.linked(columns[name], stayed_behind=image) for name, image in stayed.items()}
+    return columns
 
 
 def refuse_stranded(columns: NamedColumns, name: str, ops: Sequence[Op]) -> None:
