@@ -106,8 +106,8 @@ def usual(figure: Callable[[], float], repeats: int = 5) -> float:
     return statistics.median(figure() for _ in range(repeats))
 
 
-def memory_bytes(entry: str = "RssAnon") -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{entry}:")[2].split()[0])
+def memory_bytes(entry: str = "RssAnon", process: int | str = "self") -> int:
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().partition(f"{entry}:")[2].split()[0])
 
 
 def bytes_under(folder: Path) -> int:

@@ -62,6 +62,13 @@ def test_front_page(shapes):
     assert follow("docs/index.md")["images"].dtype == torch.float32
 
 
+def test_looking_at_data(shapes):
+    ids = bl.open("batchline-demo/shapes", split="train").ids
+    Path("train-duplicates.txt").write_text(f"{ids[0]}\n{ids[2]}\n", encoding="utf-8")
+    clean = follow("docs/guides/looking-at-data.md")["clean"]
+    assert (len(clean), clean.ids[:2]) == (998, ids[[1, 3]])
+
+
 def test_tutorial():
     torch = pytest.importorskip("torch")
     with torch.random.fork_rng():

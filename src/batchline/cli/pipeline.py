@@ -44,7 +44,9 @@ def batching_ops(ds: Dataset) -> list[str]:
 
 def load_pipeline(text: str | None) -> Callable[[Dataset], Dataset]:
     """The function that `--pipeline` names. Without one, a dataset stays as it is."""
-    function = load_function(text) if text else lambda ds: ds
+    if not text:
+        return lambda ds: ds
+    function = load_function(text)
 
     def prepare(ds: Dataset) -> Dataset:
         if not isinstance(prepared := function(ds), Dataset):

@@ -40,7 +40,8 @@ def steps_behind(column: Column, rows: Rows, keys: Keys) -> Iterator[Column]:
         if isinstance(column, View):
             column, rows, keys, _ = column.route(rows, keys)[0]
         elif isinstance(column, AfterSharedRead):  # its results may have several rows for each of its own
-            column, rows = column.inputs[1], rows * (len(column.inputs[1]) // len(column))
+            results = column.inputs[1]
+            column, rows = results, rows * (len(results) // len(column))
         elif isinstance(column, SampleField):
             yield column.inputs[0]
             if (given := _given_for(column)) is None:

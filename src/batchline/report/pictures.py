@@ -81,7 +81,8 @@ def _undone(pictures: NDArray[Any], steps: Sequence[Column]) -> NDArray[np.uint8
         for op in (op for op in reversed(ops_of(step)) if isinstance(op, Normalize)):
             if max(np.size(op.mean), np.size(op.std)) not in (1, pictures.shape[3]):
                 return _as_bytes(pictures)
-            pictures, given = pictures * np.float32(op.std) + np.float32(op.mean), inputs_of(step)[0].field
+            mean, std = (np.asarray(values, np.float32) for values in (op.mean, op.std))
+            pictures, given = pictures * std + mean, inputs_of(step)[0].field
             # Wider integers seldom fill their type, so they are stretched, as they are when stored.
             levels = (0, 1) if given.dtype == np.uint8 else black_and_white(given) if given.dtype.kind == "f" else None
     return _as_bytes(pictures, levels)
@@ -97,7 +98,7 @@ def _as_bytes(array: NDArray[Any], levels: tuple[float, float] | None = None) ->
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
         levels = (0, 1) if low >= 0 and high <= 1 else (low, high)
     scaled = np.nan_to_num((values - levels[0]) / ((levels[1] - levels[0]) or 1)).clip(0, 1)
-    return np.rint(scaled * 255).astype(np.uint8)
+    return np.asarray(np.rint(scaled * 255), np.uint8)
 
 
 def _side_by_side(pictures: NDArray[np.uint8]) -> Image.Image:

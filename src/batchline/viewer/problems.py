@@ -55,7 +55,7 @@ class ProblemSearch:
                 self._state = "reading"
                 self._thread.start()
         state = self._state  # before the groups, so that "done" never comes with only some of them
-        groups = [
+        groups: list[Json] = [
             {"key": key, "title": own.title, "split": own.split, "rows": len(own.rows), "isSerious": own.is_serious}
             | {"isPairs": own.same_as_rows is not None}
             for key, own in self._groups().items()

@@ -97,7 +97,7 @@ def _readable(ds: Dataset) -> Iterator[tuple[Rows, Values]]:
     """The values of a dataset's one field, a run at a time. Rows that cannot be read match nothing."""
     for rows, batch, _ in scan(ds, lambda rows: read_readable(ds, rows, fixed_keys(len(rows))), threaded=False):
         stop_if_abandoned()
-        yield rows, *batch.values()
+        yield rows, next(iter(batch.values()))
 
 
 def _label_pairs(rows: Rows, values: Values) -> Rows:
