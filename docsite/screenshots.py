@@ -17,7 +17,7 @@ from docsite.pictures import OUT
 from tests.browser import Page
 
 CLOTHES = ["T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
-PHOTOS = {"cat": data.chelsea, "coffee": data.coffee, "person": data.astronaut, "rocket": data.rocket}
+PHOTOS = {"cat": data.chelsea, "coffee": data.coffee, "person": data.astronaut}
 
 
 def screenshot(ds: object, address: str, height: int) -> Image.Image:
@@ -47,7 +47,7 @@ def pipeline(folder: Path) -> Image.Image:
         bl.TrivialAugmentWide(),
         bl.Normalize(0.45, 0.22),
     ]
-    return screenshot(bl.open(folder).map(image=[*ops, bl.ChannelsFirst()]), "#tab=pipeline", 745)
+    return screenshot(bl.open(folder).map(image=[*ops, bl.ChannelsFirst()]), "#tab=pipeline", 772)
 
 
 if __name__ == "__main__":

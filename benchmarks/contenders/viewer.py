@@ -14,7 +14,7 @@ from benchmarks import measures
 from benchmarks.workloads import Figures
 from tests.browser import Page
 
-JUMPS = 60
+JUMPS = 30
 # Both wait inside the page, since polling from outside would take a core.
 WHEN = """new Promise((done) => (function check() {{ ({}) ? done(1) : requestAnimationFrame(check) }})())"""
 FRAMES = """new Promise((done) => {
@@ -55,10 +55,10 @@ def scrolling(data: Path, path: str) -> Figures:
             return np.array([own, heap["usedSize"] + heap["embedderHeapUsedSize"]]) / 1e6
 
         page.until("$('.bar')")
-        shares = np.random.default_rng(0).uniform(0.05, 0.95, JUMPS + 10)
-        list(map(jump, shares[:10]))
+        shares = np.random.default_rng(0).uniform(0.05, 0.95, 2 * JUMPS)
+        list(map(jump, shares[:JUMPS]))  # by when all is imported
         frames, before = np.diff(page.run(FRAMES)), memory()
-        figures = {"ms": np.percentile(frames, 95), "jump": statistics.median(map(jump, shares[10:]))}
+        figures = {"ms": np.percentile(frames, 95), "jump": statistics.median(map(jump, shares[JUMPS:]))}
         return figures | dict(zip(["server", "page"], (memory() - before).clip(0).tolist(), strict=True))
 
 

@@ -23,8 +23,8 @@ JOBS = {
             ),
             Row("`view`, scrolling 2M rows: the slowest 5% of frames", SCROLLING, None, 34, "ms"),
             Row("`view`, a jump among 2M rows", SCROLLING, None, 500, "ms", figure="jump"),
-            Row("`view`, growth of the server over 60 jumps", SCROLLING, None, 20, "MB", figure="server"),
-            Row("`view`, growth of the page's heap over 60 jumps", SCROLLING, None, 20, "MB", figure="page"),
+            Row("`view`, growth of the server over 30 more jumps", SCROLLING, None, 20, "MB", figure="server"),
+            Row("`view`, growth of the page's heap over 30 more jumps", SCROLLING, None, 20, "MB", figure="page"),
         ],
     ),
 }

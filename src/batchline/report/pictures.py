@@ -19,6 +19,7 @@ WAVE_COLOUR, WAVE_PAPER = (40, 100, 190), (236, 241, 248)
 HEAT_COLOURS = np.array([(8, 8, 32), (70, 20, 110), (175, 50, 100), (245, 130, 50), (252, 245, 180)])
 WINDOW, DECIBELS = 512, 80  # of a spectrogram: the samples in a column, and the range that is shown
 CHECK_SIDE, CHECK_SHADES = 8, (255, 215)
+OVERSAMPLING = 4  # of a large picture, only so many pixels are looked at along each one of its thumbnail
 MOST_VIEWS, VIEW_GAP = 16, 2
 
 
@@ -31,7 +32,9 @@ def picture_of(value: Any, field: Field, steps: Sequence[Column] = (), side: int
     if is_features(field):
         picture = _heat_map(_log_scaled(value if field.channels_first else value.T))
     elif value.ndim > 1:
-        picture = _side_by_side(_undone(_channels_last(value, picture_field(field, steps)), steps))
+        pictures = _channels_last(value, picture_field(field, steps))
+        step = max(1, max(pictures.shape[1:3]) // (OVERSAMPLING * side)) if side else 1
+        picture = _side_by_side(_undone(pictures[:, ::step, ::step], steps))
     elif field.shape[0] == (width := math.isqrt(len(value))) * width:  # pixel columns of a table
         picture = Image.fromarray(_as_bytes(value.reshape(width, width)))
     else:

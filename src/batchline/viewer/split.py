@@ -2,19 +2,22 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from batchline.codecs.audio import Clip
 from batchline.core.errors import Error, printable
 from batchline.core.field import Field
 from batchline.dataset.dataset import Dataset
 from batchline.opening.recipe import recipes
 from batchline.report.pictures import is_features
 from batchline.report.summary import described
-from batchline.report.tiles import RowPainter, drawn_fields, value_text
+from batchline.report.tiles import LARGEST_SIDE, RowPainter, drawn_fields, value_text
 from batchline.viewer.abandon import stop_if_abandoned
 from batchline.viewer.originals import op_names, original_of
 from batchline.viewer.search import RowSearch
@@ -22,6 +25,7 @@ from batchline.viewer.search import RowSearch
 Json = dict[str, Any]
 
 MOST_CELLS, CELL_LENGTH = 40, 200
+LARGE_SIDE = 1500  # above which pictures are asked for one by one
 TINY_SIDE = 96  # up to which pictures are sent exactly, and shown with square pixels
 
 
@@ -35,21 +39,26 @@ class CardMaker:
         self.texts = self.texts[:MOST_CELLS] if self.is_table else sorted(self.texts, key=_caption_rank)[:1]
         self.painter = RowPainter(ds, self.texts)
 
-    def layout(self, *, is_tiny: bool) -> Json:
-        """What the page must know to make room for a card."""
+    def layout(self, side: int) -> Json:
+        """What the page must know to make room for cards, and to ask for them, if pictures are about this long."""
         if self.is_table:
             return {"columns": [{"name": name, "isText": self.ds[name].field.kind == "text"} for name in self.texts]}
-        return {"pictures": [_drawn_as(self.ds[name].field) for name in self.painter.names], "isTiny": is_tiny}
+        kinds = [_drawn_as(self.ds[name].field) for name in self.painter.names]
+        is_tiny = side <= TINY_SIDE and set(kinds).isdisjoint(["sound", "features", "video"])
+        at_once = 48 if is_tiny else 1 if side > LARGE_SIDE or "video" in kinds else 4
+        return {"pictures": kinds, "isTiny": is_tiny, "atOnce": at_once}
 
-    def begins_tiny(self) -> bool:
-        """Whether the first row has only tiny pictures."""
-        if not len(self.ds) or any(self.ds[name].field.kind == "audio" for name in self.painter.names):
-            return False
-        try:
-            pictures = self.painter.tile(self.painter.read(0), 0).pictures
-        except Exception:  # shown on the row's own card
-            return False
-        return all(max(picture.size) <= TINY_SIDE for picture in pictures)
+    def usual_side(self, *, may_read: bool) -> int:
+        """How long the pictures are, by their fields or else by the first row."""
+        shapes = [field.shape for name in self.painter.names if (field := self.ds[name].field).kind != "audio"]
+        if may_read and len(self.ds) and any(None in shape for shape in shapes):
+            with suppress(Exception):  # shown on the row's own card
+                sample = self.painter.read(0)
+                shapes = [
+                    np.shape(value) for value in map(sample.get, self.painter.names) if not isinstance(value, Clip)
+                ]
+        sides = [size or LARGEST_SIDE for shape in shapes for size in (shape if len(shape) > 1 else [_root(shape[0])])]
+        return max(sides, default=LARGEST_SIDE)
 
     def card(self, row: int, key: int, marked: bool) -> Json:
         """A row that cannot be read, or that a function of the user's fails on, has its `error` instead."""
@@ -99,7 +108,7 @@ class ViewedSplit:
             "classFields": self.search.class_fields,
             "hasAnnotations": bool(self.originals.painter.images),
             "isRemote": any(recipe.remote for recipe in recipes(self.original)),
-            "card": self.originals.layout(is_tiny=self.originals.begins_tiny()),
+            "card": self.originals.layout(self.originals.usual_side(may_read=True)),
             "pipeline": self.draws and self._pipeline(self.draws),
         }
 
@@ -112,8 +121,7 @@ class ViewedSplit:
         return cards
 
     def _pipeline(self, draws: CardMaker) -> Json:
-        # Whether its pictures are tiny is not known without running it, which may compile for seconds.
-        card = draws.layout(is_tiny=all(_is_tiny(self.processed[name].field) for name in draws.painter.names))
+        card = draws.layout(draws.usual_side(may_read=False))  # running the ops may compile for seconds
         return {"ops": op_names(self.processed), "isRandom": self.processed.traits.is_random, "card": card}
 
 
@@ -135,12 +143,11 @@ def _is_sequence(field: Field) -> bool:
     """Tokens and other lists read better as numbers than as a curve. 784 bytes are a picture."""
     if field.kind != "array" or len(field.shape) != 1:
         return False
-    count = field.shape[0] or 0
-    return not (count >= 64 and count**0.5 % 1 == 0)
+    return not (_root(field.shape[0]) >= 8 and _root(field.shape[0]) ** 2 == field.shape[0])
 
 
-def _is_tiny(field: Field) -> bool:
-    return field.kind == "image" and all(size and size <= TINY_SIDE for size in field.shape)
+def _root(count: int | None) -> int:
+    return math.isqrt(count or 0)
 
 
 def _drawn_as(field: Field) -> str:

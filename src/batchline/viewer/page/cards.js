@@ -48,7 +48,7 @@ export function rowList(shape) {
     layout(width) {
       const size = tileSize(shape, width);
       const columns = Math.max(1, Math.floor(width / (size.width + 8)));
-      return { columns, height: size.height + 12, pageSize: shape.isTiny ? 48 : 6 };
+      return { columns, height: size.height + 12, pageSize: shape.atOnce };
     },
     render: (card) => tile(card, shape),
   };
@@ -118,7 +118,7 @@ export function problemList(shape, isPairs) {
     layout(width) {
       const size = tileSize(shape, width);
       const columns = Math.max(1, Math.floor(width / (isPairs ? 2 * Math.max(size.width, 120) + 48 : 520)));
-      return { columns, height: Math.max(size.height, 120) + 28, pageSize: shape.isTiny ? 24 : 4 };
+      return { columns, height: Math.max(size.height, 120) + 28, pageSize: Math.ceil((shape.atOnce ?? 24) / 2) };
     },
     render(card) {
       if (!isPairs) {
