@@ -317,3 +317,9 @@ def test_a_count_of_samples_is_not_taken_for_seconds(mixed, pad):
             ds.map(audio=bl.RandomClip(16000, pad=pad))
     hours = in_memory(np.zeros((1, 72_000), np.float32), rate=10)
     assert hours.map(audio=bl.RandomClip(3600, pad=pad))[0]["audio"].shape == (36_000,)
+
+
+@pytest.mark.parametrize("op", [bl.Mono(), bl.Resample(8000, source_rate=16000)], ids=repr)
+def test_a_few_bands_are_not_taken_for_channels(op):
+    with pytest.raises(bl.Error, match="these are its features"):
+        in_memory(np.zeros((2, 16000), np.float32)).map(audio=[bl.MelSpectrogram(n_mels=8), op])

@@ -80,7 +80,10 @@ def _check_waveform(column: Column) -> None:
     field = column.field
     if field.kind not in ("audio", "array") or len(field.shape) not in (1, 2):
         raise Error("it takes audio, of shape (frames,) or (frames, channels).")
-    if field.channels_first or (field.frame_rate and (channel_count(field.shape) or 0) > MOST_CHANNELS):
+    has_bands = (channel_count(field.shape) or 0) > MOST_CHANNELS or any(
+        isinstance(part, AudioOpColumn) and part.field.frame_rate for part in walk(column)
+    )
+    if field.channels_first or (field.frame_rate and has_bands):
         raise Error("it takes a waveform, and these are its features. Put it before the op that makes them.")
     if field.kind == "array" and field.shape[0] and field.shape[0] < (channel_count(field.shape) or math.inf):
         raise Error("it takes (frames, channels), and these look like (channels, frames). Transpose them first.")
