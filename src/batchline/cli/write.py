@@ -1,5 +1,6 @@
 """`batchline show`, `export`, `download` and `cache`: the commands that write or delete files."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import click
 
 from batchline.cli.source import SourceArguments, json_option, source_options
 from batchline.core.cache_folder import cache_home
-from batchline.core.errors import unknown_name
+from batchline.core.errors import Error, unknown_name
 from batchline.report.console import byte_size, counted, print_json, print_table, say
 
 TYPES = "png, jpg, webp, wav, mp4, idx, npz, tfrecord, recordio, webdataset or parquet"
@@ -35,7 +36,9 @@ def show(source: SourceArguments, out: str | None, count: int | None, columns: i
 
 
 @click.command()
-@click.option("--to", default="png", metavar="TYPE", help=f"{TYPES}.", show_default=True)
+@click.option("--to", metavar="TYPE", help=f"{TYPES}. If left out: png, or with --keep-names each file's own type.")
+@click.option("--resize", metavar="SIZE", help="The shorter side, as in 256, or WIDTHxHEIGHT. Annotations follow.")
+@click.option("--keep-names", is_flag=True, help="Give each file the path and name that it has in the source.")
 @click.option("--limit", type=int, metavar="N", help="Only the first rows of each split.")
 @click.option("--quality", type=int, metavar="1-100", help="For jpg and webp; 90 if left out.")
 @click.option("--invert", is_flag=True, help="Swap light and dark.")
@@ -43,7 +46,7 @@ def show(source: SourceArguments, out: str | None, count: int | None, columns: i
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export in OUT.")
 @source_options
 @click.argument("out")
-def export(source: SourceArguments, out: str, to: str, limit: int | None, shard_size: str, **options: Any) -> None:
+def export(source: SourceArguments, out: str, to: str | None, limit: int | None, resize: str | None, shard_size: str, **options: Any) -> None:
     """Write picture or sound files, or a container format.
 
     OUT is a new or empty folder. It opens again with the same rows, labels and class names.
@@ -52,10 +55,23 @@ def export(source: SourceArguments, out: str, to: str, limit: int | None, shard_
     from batchline.storage.files import parse_size
 
     shard_bytes = parse_size(shard_size, "--shard-size")
+    size = None if resize is None else _picture_size(resize)
     splits = source.open_all()
-    api.export(splits, out, to, limit=limit, shard_size=shard_bytes, **options)
+    api.export(splits, out, to, limit=limit, resize=size, shard_size=shard_bytes, **options)
     rows = sum(min(len(ds), limit or len(ds)) for ds in splits.values())
-    say(f"Wrote {counted(rows, 'row')} to {out} as {to}")
+    keeps_names, kinds = options["keep_names"], {field.kind for ds in splits.values() for field in ds.fields.values()}
+    form = "under their own names" if keeps_names and not to else f"as {to or 'png'}"
+    say(f"Wrote {counted(rows, 'row')} to {out} {form}")
+    if keeps_names and size and kinds & {"boxes", "points"}:
+        say("The resized boxes and points are in metadata.jsonl. Annotation files that count in pixels no longer fit.")
+
+
+def _picture_size(text: str) -> int | tuple[int, int]:
+    """As `bl.Resize` takes it, which has the height first."""
+    match = re.fullmatch(r"([1-9][0-9]{0,8})(?:\s*[xX\u00d7]\s*([1-9][0-9]{0,8}))?", text.strip())
+    if not match:
+        raise Error(f"--resize takes the shorter side, as in 256, or WIDTHxHEIGHT, as in 640x480, not {text!r:.40}.")
+    return (int(match[2]), int(match[1])) if match[2] else int(match[1])
 
 
 @click.command()

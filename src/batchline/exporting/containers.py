@@ -12,7 +12,7 @@ from batchline.core.ragged import Values
 from batchline.core.rows import fixed_keys
 from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
-from batchline.exporting.media import MediaFiles, as_storable
+from batchline.exporting.media import ChangedFiles, MediaFiles, as_storable
 from batchline.formats import registry
 from batchline.formats.description import Description, Entry
 
@@ -25,7 +25,7 @@ def is_container(name: str) -> bool:
     return name != "npy" and name in registry.names() and hasattr(registry.get(name), "write")
 
 
-def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard_bytes: int) -> Description:
+def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard_bytes: int, quality: int | None) -> Description:
     """Write the rows of `ds` into `folder` in the format `to`."""
     for name, column in ds.columns.items():
         if column.field.kind == "audio" and to not in ARRAYS_ONLY and not states_rates(column):
@@ -35,7 +35,7 @@ def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard
             )
     storable = Dataset({name: as_storable(ds[name]) for name in ds.fields}, ids=ds.ids)
     with ExitStack() as cleanup:
-        out = _ExportFolder(folder, split, shard_bytes, cleanup)
+        out = _ExportFolder(folder, split, shard_bytes, quality, cleanup)
         stored_as = cast(Any, registry.get(to)).write(storable, out) or {}
     files = sorted(path.name for path in folder.iterdir() if path.name in out.created)
     return Description(files, {name: Entry(field, stored_as.get(name, name)) for name, field in ds.fields.items()})
@@ -44,14 +44,15 @@ def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard
 class _ExportFolder:
     """What a format's `write` is given: the rows to write, and a place for its files."""
 
-    def __init__(self, folder: Path, split: str | None, shard_bytes: int, cleanup: ExitStack) -> None:
-        self.folder, self.shard_bytes, self.cleanup = folder, shard_bytes, cleanup
+    def __init__(self, folder: Path, split: str | None, shard_bytes: int, quality: int | None, cleanup: ExitStack) -> None:
+        self.folder, self.shard_bytes, self.quality, self.cleanup = folder, shard_bytes, quality, cleanup
         self.split = split if split and split.isidentifier() else None  # formats put it into file names
         self.created: set[str] = set()
 
     def batches(self, ds: Dataset, *, encoded: bool) -> Iterator[dict[str, Values]]:
         media = [name for name, field in ds.fields.items() if encoded and field.kind in MEDIA]
-        wanted = Dataset({name: MediaFiles(ds[name]) if name in media else ds[name] for name in ds.fields}, ids=ds.ids)
+        files = {name: MediaFiles(ds[name], None, self.quality if isinstance(ds[name], ChangedFiles) else None) for name in media}
+        wanted = Dataset({**ds.columns, **files}, ids=ds.ids)
         batches: Generator[dict[str, Any], None, None] = scan(
             ds,
             lambda rows: wanted.read(rows, fixed_keys(len(rows))),

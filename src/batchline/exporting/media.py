@@ -1,21 +1,36 @@
 """Media fields as the bytes of whole files."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from batchline.codecs.audio import states_rates, with_clips
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image import EncodedImages
+from batchline.codecs.image.masks import EncodedMasks
 from batchline.codecs.media import MEDIA
 from batchline.codecs.video.column import VIDEO, Filmstrips
-from batchline.core.column import Column, DerivedColumn
+from batchline.core.column import Column, DerivedColumn, walk
 from batchline.core.errors import Error
 from batchline.core.field import ANNOTATIONS, BYTES, NO_IMAGE, Field
+from batchline.core.ragged import Values
 from batchline.core.rows import Keys, Rows
 from batchline.core.views import Retyped, sources
 
 LOSSY = ("jpg", "webp")
 _ENDINGS = {"image": (b"\xff\xd9", b"IEND\xaeB`\x82")}  # of a whole JPEG and PNG
 _DECODED: dict[str, Field] = {"image": Field("image", np.dtype(np.uint8), (None, None, 3)), "video": VIDEO}
+
+
+class ChangedFiles(DerivedColumn):
+    """The values of its first input, which were changed from stored files that it knows how to write again."""
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        return self.inputs[0].read(rows, keys)
+
+    @abstractmethod
+    def files(self, rows: Rows, keys: Keys, to: str | None, quality: int | None) -> list[bytes]:
+        """Each row as a file of the type `to`, or else of one like that of its stored file."""
 
 
 class MediaFiles(DerivedColumn):
@@ -28,7 +43,7 @@ class MediaFiles(DerivedColumn):
     def __init__(self, column: Column, to: str | None = None, quality: int | None = None) -> None:
         super().__init__(list(with_clips({"": column}).values()), BYTES)
         self.kind, self.to, self.quality = MEDIA[column.field.kind], to, quality
-        self.suffix, self.given_field = self.kind.sniff, column.field
+        self.suffix, self.given = self.kind.sniff, column
         self.decoded_field = _DECODED.get(column.field.kind, column.field)
         self.checked = Filmstrips(column) if column.field.kind == "video" else self.inputs[0]
         is_converted = any(
@@ -55,8 +70,10 @@ class MediaFiles(DerivedColumn):
         return suffix == f".{self.to}" if self.to and self.kind.name != "video" else suffix is not None
 
     def _encode(self, rows: Rows, keys: Keys) -> list[bytes]:
+        if isinstance(self.given, ChangedFiles):
+            return self.given.files(rows, keys, self.to, self.quality)
         file_type = self.to or self.kind.file_types[0]
-        return self.kind.encode(self.inputs[0].read(rows, keys), self.given_field, file_type, self.quality)
+        return self.kind.encode(self.inputs[0].read(rows, keys), self.given.field, file_type, self.quality)
 
 
 def check_exact(name: str, column: Column, to: str) -> None:
@@ -99,10 +116,25 @@ def _fits_wav(column: Column) -> bool:
 
 
 def mask_as_picture(column: Column) -> Column:
-    """A field of masks as gray pictures, where PNG files hold them exactly. Any other field stays as it is."""
+    """A field of masks as pictures, where PNG files hold them exactly. Any other field stays as it is."""
     field = column.field
-    fits_png = field.kind == "mask" and len(field.shape) == 2 and field.dtype in (np.uint8, np.uint16)
-    return Retyped(column, field.replace(kind="image", link=NO_IMAGE)) if fits_png else column
+    if field.kind != "mask" or len(field.shape) != 2:
+        return column
+    picture = field.replace(kind="image", link=NO_IMAGE)
+    if field.dtype == np.int32 and any(isinstance(part, EncodedMasks) and part.has_colors for part in walk(column)):
+        return _ColourMasks([column], picture.replace(dtype=np.dtype(np.uint8), shape=(*field.shape, 3)))
+    return Retyped(column, picture) if field.dtype in (np.uint8, np.uint16) else column
+
+
+class _ColourMasks(DerivedColumn):
+    """Masks of the numbers 0xRRGGBB, as the colours that they were read from."""
+
+    def read(self, rows: Rows, keys: Keys) -> Values:
+        masks = self.inputs[0].read(rows, keys)
+        if any((mask >> 24).any() for mask in masks):
+            raise Error("A mask of colours now holds numbers that are no colours. Cast it to uint8 before the export.")
+        pictures = [(mask[..., None] >> np.array([16, 8, 0], np.int32)).astype(np.uint8) for mask in masks]
+        return np.array(pictures) if self.field.is_dense else pictures
 
 
 def as_storable(column: Column) -> Column:

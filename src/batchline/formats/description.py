@@ -228,7 +228,7 @@ def restored(column: Column, field: Field, described_in: str, is_base64: bool = 
     if files is not None and field.kind == "mask":
         from batchline.codecs.image.masks import EncodedMasks
 
-        column, files = EncodedMasks(files), None
+        column, files = EncodedMasks(files, has_colors=field.dtype == np.int32), None
     if column.field == field:
         return linked(column, **field.link._asdict())
     return _RestoredColumn(column if files is None else files, field, described_in, is_base64)

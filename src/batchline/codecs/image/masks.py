@@ -31,12 +31,12 @@ class EncodedMasks(OnPictures):
     With the files of the annotated `pictures`, each mask is checked against its own as it is read.
     """
 
-    def __init__(self, files: Column, pictures: Column | None = None) -> None:
+    def __init__(self, files: Column, pictures: Column | None = None, *, has_colors: bool = False) -> None:
         samples = []
         for file in row_files(files, np.arange(0, len(files), len(files) // SAMPLED_MASKS + 1)):
             with suppress(RecordError):
                 samples.append(_mask_pixels(file, file.read())[0])
-        self.has_colors = any(pixels.ndim == 3 for pixels in samples)
+        self.has_colors = has_colors or any(pixels.ndim == 3 for pixels in samples)
         dtype = np.dtype(np.int32) if self.has_colors else np.result_type(np.uint8, *samples)
         inputs = [files] if pictures is None else [files, pictures]
         super().__init__(inputs, Field("mask", dtype, (None, None)), frees_gil=True)

@@ -1,15 +1,22 @@
-"""Frames as MP4 files that decode to the very same values."""
+"""Frames as MP4 files that decode to the very same values, and stored videos with changed frames."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from batchline.codecs.video.column import EncodedVideos
+from batchline.codecs.video.frames import PictureTrack, Upright
 from batchline.core.errors import require
 from batchline.core.field import Field
+from batchline.core.threads import stop_if_cancelled
+from batchline.storage.blobs import Blobs
 
 FRAME_RATE = 25  # frames keep no times, and a player needs some
+H264 = {"crf": "18", "preset": "veryfast", "g": "50"}  # the loss is hard to see, and seeks are short
+BT601 = 6  # the colour matrix that RGB frames are converted by
 
 
 def encode_videos(videos: Any, field: Field, file_type: str, quality: int | None) -> list[bytes]:
@@ -25,4 +32,36 @@ def _encode(video: NDArray[np.uint8]) -> bytes:
         for picture in video:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
         container.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def transcoded(files: Blobs, row: int, change: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]) -> bytes:
+    """A stored video with each upright frame changed, as H.264 with the same times and the very same sound."""
+    av, videos, file = require("av", "video"), EncodedVideos(files), io.BytesIO()
+    with videos.opened(row, whole=True) as seen, videos.opened(row) as heard:
+        track, sound = PictureTrack(seen), heard.stream("audio")
+        tick, rate = seen.stream("video").time_base, seen.stream("video").average_rate or FRAME_RATE
+        # Matroska holds the kinds of sound that MP4 does not.
+        is_mp4 = sound is None or (seen.format == "mov" and not sound.codec_context.name.startswith(("pcm", "amr")))
+        with av.open(file, "w", "mp4" if is_mp4 else "matroska") as container:
+            stream = container.add_stream("libx264", rate, H264)
+            stream.codec_context.time_base, stream.codec_context.colorspace, stream.thread_count = tick, BT601, 1
+            copied = sound and container.add_stream_from_template(sound)
+            packets, heard_until, upright = heard.packets("audio") if sound else iter(()), -np.inf, None
+            for stamp, stored in track:
+                stop_if_cancelled()
+                is_first, upright = upright is None, upright or Upright(av, stored)
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(change(upright(stored))), "rgb24")
+                if is_first:
+                    stream.height, stream.width = frame.height, frame.width
+                    stream.pix_fmt = "yuv444p" if frame.height % 2 or frame.width % 2 else "yuv420p"
+                frame.pts, frame.time_base = stamp, tick
+                container.mux(stream.encode(frame))
+                while heard_until < stamp * tick and (packet := next(packets, None)) is not None:
+                    heard_until, packet.stream = (packet.dts or 0) * packet.time_base, copied
+                    container.mux(packet)
+            container.mux(stream.encode(None))
+            for packet in packets:
+                packet.stream = copied
+                container.mux(packet)
     return file.getvalue()
