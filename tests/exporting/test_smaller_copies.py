@@ -81,7 +81,7 @@ def test_names_and_types_are_kept(tmp_path):
     assert not (tmp_path / "clash").exists()
 
 
-@pytest.mark.parametrize("form", ["{}/cat/1.jpg", "images/{}/1.jpg"])
+@pytest.mark.parametrize("form", ["{}/cat/1.jpg", "images/{}/cat/1.jpg"])
 @pytest.mark.parametrize("splits", [("train", "val"), ("Training", "valid")])
 def test_splits_keep_their_folders(form, splits, tmp_path):
     names = {form.format(split).replace("cat/1", name) for split in splits for name in ("cat/1", "dog/2")}
@@ -98,11 +98,32 @@ def test_splits_keep_their_folders(form, splits, tmp_path):
     assert not mine.exists()
 
 
+@pytest.mark.parametrize(
+    "form", ["{kind}/{split}/a.png", "{split}/{kind}/a.png", "{kind}/{split}_a.png", "{kind}_{split}.png"]
+)
+def test_masks_of_several_splits_open_again(form, tmp_path):
+    splits, names = {}, set()
+    for split in "train", "odd":
+        files = {field: form.format(kind=f"{field}s", split=split) for field in ("image", "mask")}
+        source = save(tmp_path / "in", {files["image"]: picture(0), files["mask"]: picture(1).convert("L")})
+        (source / f"{split}.csv").write_text("a,b\n{image},{mask}\n".format(**files), encoding="utf-8")
+        splits[split] = bl.open(source / f"{split}.csv", files={"image": "{a}", "mask": "{b}"}).assign(weight=[5])
+        names |= set(files.values())
+    out = bl.export(splits, tmp_path / "out", resize=20, keep_names=True)
+    assert (files_in(out), set(bl.splits(out))) == (names, set(splits))
+    for split, ds in splits.items():
+        for copy in bl.open(out, split=split), bl.open(out / split):
+            assert copy[0]["weight"] == 5
+            np.testing.assert_array_equal(copy[0]["mask"], ds[0]["mask"][1::2, 1::2])
+
+
 def test_a_table_finds_its_pictures_in_the_copy(tmp_path):
     source = save(tmp_path / "in", ["img/a.jpg", "img/b.jpg"])
     table = "path,width,height,depth_width\nimg/b.jpg,60,40,60\nimg/a.jpg,60,40,60\nimg/b.jpg,60,40,60\n"
     (source / "list.csv").write_text(table, encoding="utf-8")
-    out = bl.export(bl.open(source / "list.csv", files={"image": "{path}"}), tmp_path / "out", resize=20, keep_names=True)
+    out = bl.export(
+        bl.open(source / "list.csv", files={"image": "{path}"}), tmp_path / "out", resize=20, keep_names=True
+    )
     assert files_in(out) == {"img/a.jpg", "img/b.jpg"}
     copy = bl.open(out)
     assert [list(copy[name]) for name in ("width", "height", "depth_width")] == [[30] * 3, [20] * 3, [60] * 3]
@@ -176,7 +197,9 @@ def test_names_from_archives_stay_inside(kind, tmp_path):
     picture(0).save(file := io.BytesIO(), "PNG")
     members = dict.fromkeys(["a/1.png", "../../b/2.png", "/c/3.png"], file.getvalue())
     if kind == "webdataset":
-        members = {name[:-3] + end: own for name, data in members.items() for end, own in [("png", data), ("cls", b"1")]}
+        members = {
+            name[:-3] + end: own for name, data in members.items() for end, own in [("png", data), ("cls", b"1")]
+        }
     archive = tmp_path / ("in.zip" if kind == "zip" else "in.tar")
     with zipfile.ZipFile(archive, "w") if kind == "zip" else tarfile.open(archive, "w") as packed:
         for name, data in members.items():

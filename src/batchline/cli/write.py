@@ -46,7 +46,15 @@ def show(source: SourceArguments, out: str | None, count: int | None, columns: i
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export in OUT.")
 @source_options
 @click.argument("out")
-def export(source: SourceArguments, out: str, to: str | None, limit: int | None, resize: str | None, shard_size: str, **options: Any) -> None:
+def export(
+    source: SourceArguments,
+    out: str,
+    to: str | None,
+    limit: int | None,
+    resize: str | None,
+    shard_size: str,
+    **options: Any,
+) -> None:
     """Write picture or sound files, or a container format.
 
     OUT is a new or empty folder. It opens again with the same rows, labels and class names.

@@ -25,7 +25,9 @@ def is_container(name: str) -> bool:
     return name != "npy" and name in registry.names() and hasattr(registry.get(name), "write")
 
 
-def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard_bytes: int, quality: int | None) -> Description:
+def write_container(
+    ds: Dataset, folder: Path, split: str | None, to: str, shard_bytes: int, quality: int | None
+) -> Description:
     """Write the rows of `ds` into `folder` in the format `to`."""
     for name, column in ds.columns.items():
         if column.field.kind == "audio" and to not in ARRAYS_ONLY and not states_rates(column):
@@ -44,14 +46,19 @@ def write_container(ds: Dataset, folder: Path, split: str | None, to: str, shard
 class _ExportFolder:
     """What a format's `write` is given: the rows to write, and a place for its files."""
 
-    def __init__(self, folder: Path, split: str | None, shard_bytes: int, quality: int | None, cleanup: ExitStack) -> None:
+    def __init__(
+        self, folder: Path, split: str | None, shard_bytes: int, quality: int | None, cleanup: ExitStack
+    ) -> None:
         self.folder, self.shard_bytes, self.quality, self.cleanup = folder, shard_bytes, quality, cleanup
         self.split = split if split and split.isidentifier() else None  # formats put it into file names
         self.created: set[str] = set()
 
     def batches(self, ds: Dataset, *, encoded: bool) -> Iterator[dict[str, Values]]:
         media = [name for name, field in ds.fields.items() if encoded and field.kind in MEDIA]
-        files = {name: MediaFiles(ds[name], None, self.quality if isinstance(ds[name], ChangedFiles) else None) for name in media}
+        files = {
+            name: MediaFiles(ds[name], None, self.quality if isinstance(ds[name], ChangedFiles) else None)
+            for name in media
+        }
         wanted = Dataset({**ds.columns, **files}, ids=ds.ids)
         batches: Generator[dict[str, Any], None, None] = scan(
             ds,

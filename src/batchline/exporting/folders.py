@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from batchline.codecs.media import KIND_OF_FILE_TYPE, MEDIA
+from batchline.core.column import Column
 from batchline.core.errors import Error
-from batchline.core.field import Field, main_field
+from batchline.core.field import Field, Kind, main_field
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
 from batchline.core.system import BINARY
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import MediaFiles, check_exact, fits_a_file, mask_as_picture
+from batchline.exporting.names import LIST, KeptNames, NamedFiles
 from batchline.formats import description
 from batchline.formats.description import Description, Entry
 
@@ -29,6 +31,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 METADATA = "metadata.jsonl"
 LONGEST_BYTES = 120
+MAIN_KINDS: tuple[Kind, ...] = ("image", "video", "audio")
 
 _UNSAFE = re.compile(r'[/\\:*?"<>|]|^[. ]|[. ]$')
 _RESERVED = (
@@ -37,34 +40,47 @@ _RESERVED = (
 )
 
 
-def write_folder(ds: Dataset, folder: Path, split: str | None, to: str, quality: int | None) -> Description:
-    """Write the rows of `ds` into `folder` as files of the type `to`."""
-    writer = _FolderWriter(ds, folder, to, quality)
+def write_folder(
+    ds: Dataset, folder: Path, split: str | None, to: str | None, quality: int | None, kept: KeptNames | None
+) -> Description:
+    """Write the rows of `ds` into `folder` as files of the type `to`. Files with `kept` names may lie beside it."""
+    writer = _FolderWriter(ds, folder, to, quality, kept)
     # metadata.jsonl takes its name last, so that it never lists a part of the rows.
     partial = folder / f".{METADATA}"
     batches = scan(ds, writer.write, description=f"Exporting {split or 'rows'}")
     with partial.open("xb") as metadata, closing(batches):
         metadata.writelines(batches)
+    if kept:
+        (folder / LIST).write_bytes(b"".join(writer.listed))
     partial.rename(folder / METADATA)
-    return Description([METADATA], writer.entries)
+    return Description([METADATA], writer.entries, beside=sorted(writer.beside))
+
+
+def media_fields(ds: Dataset, to: str | None) -> list[str]:
+    """The fields that become files. The main one comes first."""
+    main = _main_field(ds, to)
+    return [main, *(name for name in ds.fields if name != main and fits_a_file(mask_as_picture(ds[name])))]
 
 
 class _FolderWriter:
-    def __init__(self, ds: Dataset, folder: Path, to: str, quality: int | None) -> None:
-        self.folder, self.digits = folder, max(DIGITS, len(str(len(ds) - 1)))
-        self.main = _main_field(ds, to)
-        check_exact(self.main, ds[self.main], to)
-        self.media = {
-            name: MediaFiles(column, to, quality) if name == self.main else MediaFiles(column)
-            for name, column in zip(ds.columns, map(mask_as_picture, ds.columns.values()), strict=True)
-            if name == self.main or fits_a_file(column)
-        }
-        self.ds = Dataset(
-            {name: self.media[name] if name in self.media else ds[name] for name in ds.fields}, ids=ds.ids
-        )
-        self.entries = {name: self._entry(name, field) for name, field in ds.fields.items()}
+    def __init__(self, ds: Dataset, folder: Path, to: str | None, quality: int | None, kept: KeptNames | None) -> None:
+        self.folder, self.digits, self.kept = folder, max(DIGITS, len(str(len(ds) - 1))), kept
+        self.main, *others = media_fields(ds, to)
+        check_exact(self.main, ds[self.main], to or "png")
+        self.media = {name: MediaFiles(mask_as_picture(ds[name])) for name in ds.fields if name in others}
+        self.media[self.main] = MediaFiles(ds[self.main], to, quality if to else None)
         # What tells a row's other files from its main one: "mask" in 00007.mask.png.
-        self.name_parts = dict(zip(self.media, folder_names(list(self.media)), strict=True))
+        names = [name for name in ds.fields if name in self.media]
+        self.name_parts = dict(zip(names, folder_names(names), strict=True))
+        files: dict[str, Column] = dict(self.media)
+        if kept:
+            for name, own in self.media.items():
+                main, is_mask = None if name == self.main else ds[self.main], ds.fields[name].kind == "mask"
+                files[name] = NamedFiles(own, kept.root, quality, main=main, tag=self.name_parts[name], is_mask=is_mask)
+        self.ds = Dataset({**ds.columns, **files}, ids=ds.ids)
+        self.entries = {name: self._entry(name, field) for name, field in ds.fields.items()}
+        self.listed: list[bytes] = []  # the kept names of each run of rows
+        self.beside: set[str] = set()
         self.label = main_field(ds.fields, "class")
         classes = ds.fields[self.label].classes if self.label else None
         self.class_folders = dict(enumerate(folder_names(classes or [])))
@@ -88,7 +104,7 @@ class _FolderWriter:
     def write(self, rows: Rows) -> bytes:
         """Write the files of `rows`, and return their lines of metadata."""
         batch = self.ds.read(rows, fixed_keys(len(rows)))
-        folders = self._folders(batch[self.label]) if self.label else [""] * len(rows)
+        folders = self._folders(batch[self.label]) if self.label and not self.kept else [""] * len(rows)
         stems = [f"{folder}{row:0{self.digits}}" for folder, row in zip(folders, rows.tolist(), strict=True)]
         table = {"file_name": self._write_files(self.main, stems, batch.pop(self.main))}
         for name, values in batch.items():
@@ -117,10 +133,23 @@ class _FolderWriter:
         return folders
 
     def _write_files(self, name: str, stems: list[str], files: Values) -> list[Any]:
+        if self.kept:
+            return self._write_named(self.kept, files)
         suffix = self.media[name].suffix
         paths = [f"{stem}{suffix(data)}" for stem, data in zip(stems, files, strict=True)]
         for path, data in zip(paths, files, strict=True):
             _write_file(f"{self.folder}/{path}", data)
+        return paths
+
+    def _write_named(self, kept: KeptNames, files: Any) -> list[str]:
+        for file in files:
+            kept.write(file)
+        paths = [file.path for file in files]
+        if self.folder != kept.out:
+            own = f"{self.folder.name}/"
+            self.beside.update({path[: path.find("/") + 1] or "./" for path in paths} - {own})
+            paths = [path.removeprefix(own) if path.startswith(own) else f"../{path}" for path in paths]
+        self.listed.append("".join(f"{path}\0" for path in paths).encode())
         return paths
 
 
@@ -134,8 +163,10 @@ def _write_file(path: str, data: bytes) -> None:
         os.close(descriptor)
 
 
-def _main_field(ds: Dataset, to: str) -> str:
-    kind = KIND_OF_FILE_TYPE[to]
+def _main_field(ds: Dataset, to: str | None) -> str:
+    if to is None and (name := next(filter(None, (main_field(ds.fields, kind) for kind in MAIN_KINDS)), None)):
+        return name
+    kind = KIND_OF_FILE_TYPE[to := to or "png"]
     if name := main_field(ds.fields, kind):
         return name
     fields = ", ".join(f"{name!r} ({field})" for name, field in ds.fields.items())

@@ -16,6 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.field import BYTES
 from batchline.core.locks import ForkSafeLock
 from batchline.core.rows import Keys, Rows, chunks, fixed_keys
+from batchline.core.system import slashed
 from batchline.core.views import source_rows
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import LOSSY, MediaFiles
@@ -66,17 +67,13 @@ def _files_in(source: Any, rows: Rows) -> Iterator[tuple[Any, list[SourceFile | 
 
 def _file(blobs: Blobs, row: int) -> SourceFile | None:
     if isinstance(blobs, LooseFiles):
-        return SourceFile(_slashed(os.path.abspath(blobs.where(row))), blobs, row)
+        return SourceFile(slashed(os.path.abspath(blobs.where(row))), blobs, row)
     if isinstance(blobs, SampleMembers):
-        shard = _slashed(blobs.ranges.files[int(blobs.ranges.file_numbers[row])].name)
+        shard = slashed(blobs.ranges.files[int(blobs.ranges.file_numbers[row])].name)
         path = posixpath.dirname(shard) + posixpath.normpath(f"/./{blobs.keys[row]}.{blobs.name}")
     else:
-        path = _slashed(blobs.where(row))
+        path = slashed(blobs.where(row))
     return SourceFile(posixpath.normpath(_ARCHIVE.sub("", path)), blobs, row) if kind_by_name(path) else None
-
-
-def _slashed(path: str) -> str:
-    return path.replace(os.sep, "/")
 
 
 def source_root(splits: Iterable[tuple[Dataset, Sequence[str]]]) -> str:
@@ -98,7 +95,7 @@ def source_root(splits: Iterable[tuple[Dataset, Sequence[str]]]) -> str:
                 folders |= {file.path[: file.path.rfind("/") + 1] for file in files if file}
         (first,) = source_files(ds[fields[0]], np.array([0]))
         assert first is not None
-        opened = [f"{_slashed(os.path.abspath(path))}/" for path in source_paths(ds) if os.path.isdir(path)]
+        opened = [f"{slashed(os.path.abspath(path))}/" for path in source_paths(ds) if os.path.isdir(path)]
         stem, tail = without_extension(first.path), f"/{ds.ids[0]}"
         if isinstance(first.blobs, LooseFiles) and (above := list(filter(first.path.startswith, opened))):
             folders.add(above[0])

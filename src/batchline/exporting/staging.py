@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Set
@@ -13,6 +14,7 @@ from batchline.core.cache_folder import is_abandoned, is_running, partial_name
 from batchline.core.errors import Error
 from batchline.core.hashing import digest
 from batchline.exporting.folders import METADATA
+from batchline.exporting.names import LIST
 from batchline.formats import description
 from batchline.formats.description import INDEX, NAME, UNFINISHED, Description
 from batchline.formats.detection import is_document
@@ -114,7 +116,7 @@ def _check_usable(out: Path, splits: Collection[str], overwrite: bool, sources: 
     for folder, written in exports.items():
         is_split = written.is_split if written.rows is not None else folder[:-1] in USUAL_SPLITS
         if not folder or is_split or folder[:-1] in splits:
-            doomed += (folder + path for path in _exported_files(out / folder, written))
+            doomed += (posixpath.normpath(folder + path) for path in _exported_files(out / folder, written))
     if out.as_posix() in sources:
         raise Error(f"Exporting to {out} would destroy the dataset, which is read from there. Choose a new folder.")
     for path in doomed:
@@ -139,6 +141,8 @@ def _exports_in(out: Path) -> dict[str, Description]:
 
 def _exported_files(folder: Path, written: Description) -> list[str]:
     """The files that an export wrote. Users may add lines to its metadata, so a line alone proves nothing."""
+    if (folder / LIST).is_file():
+        return [NAME, LIST, *written.files, *(folder / LIST).read_bytes().decode(errors="replace").split("\0")[:-1]]
     by_row: dict[tuple[int, str], set[str]] = {}
     with suppress(OSError), open(folder / METADATA, "rb") as lines:
         for path in _named_files(lines if METADATA in written.files else ()):
@@ -212,9 +216,10 @@ def _delete(out: Path, paths: list[str]) -> None:
     for path in paths:
         if os.path.dirname(path) in folders and os.path.isfile(place := f"{out}/{path}"):
             os.unlink(place)
-    for folder in sorted(folders - {""}, reverse=True):
+    above = {parent for folder in folders for parent in Path(folder, NAME).parents[:-1]}
+    for parent in sorted(above, reverse=True):
         with suppress(OSError):  # it still holds files that are not ours
-            (out / folder).rmdir()
+            (out / parent).rmdir()
 
 
 def _merge(source: Path, target: Path) -> None:

@@ -50,11 +50,13 @@ class Description:
     fields: Mapping[str, Entry]
     rows: int | None = None  # in all of the files; not known of older exports
     is_split: bool = False  # whether the folder is one split of a larger export
+    beside: Sequence[str] = ()  # the folders beside such a split that hold files of its, with "./" for the one above
 
     def encode(self) -> bytes:
         """The file's bytes."""
         fields = {name: _entry_as_json(name, entry) for name, entry in self.fields.items()}
         content = {"version": VERSION, "files": list(self.files), "rows": self.rows, "is_split": self.is_split or None}
+        content["beside"] = list(self.beside) or None
         given = {key: value for key, value in content.items() if value is not None}
         return json.dumps(given | {"fields": fields}, indent=1).encode() + b"\n"
 
@@ -69,9 +71,8 @@ def read(file: File) -> Description:
                 "Upgrade batchline to open this export."
             )
         fields = {name: _entry_from_json(name, entry) for name, entry in content["fields"].items()}
-        return Description(
-            _strings(content["files"]), fields, _count(content.get("rows")), bool(content.get("is_split"))
-        )
+        files, beside = _strings(content["files"]), _strings(content.get("beside", []))
+        return Description(files, fields, _count(content.get("rows")), bool(content.get("is_split")), beside)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(
             f"{file.name} is damaged ({type(error).__name__}: {error}). Export or copy the dataset again, "

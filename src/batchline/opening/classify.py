@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -52,6 +53,7 @@ class SourceContents:
     metadata: Sequence[DetectedFile] = ()
     lists: Sequence[ListedFile] = ()  # text beside the media, which may name them
     exports: frozenset[str] = frozenset()  # the folders that an export wrote
+    exported_media: Sequence[ListedRun] = ()  # that these name, and that lie beside them
     wrapper: str = ""  # the folders around all of a lone archive, which ids leave out
     left_out: Counter[str] = field(default_factory=Counter)  # how many files, by reason
     unexplained: Sequence[str] = ()  # those of them that are not known to be something other than data
@@ -61,6 +63,7 @@ def classify(source: ExpandedSource, index: FileIndex, runs: Sequence[ListedRun]
     """What `runs`, the files of `source`, hold. With `wants_table`, media are only there for a table to name."""
     detector = index.detector
     media, files, exports = _by_name(runs, detector.format)
+    media, exported_media = _apart_from_exported(media, exports, runs)
     count = _count(media) + len(files)
     files = _without_bookkeeping(files)
     if exports and source.is_whole:
@@ -85,7 +88,8 @@ def classify(source: ExpandedSource, index: FileIndex, runs: Sequence[ListedRun]
     if contents.media and source.is_whole:
         refuse_repacked(contents.media)
     trees = {run.tree for run in contents.media} | {found.listed.tree for found in (*contents.data, *metadata)}
-    return _in_order(replace(contents, exports=exports, wrapper=lone_wrapper(index, trees)), source)
+    contents = replace(contents, exports=exports, exported_media=exported_media, wrapper=lone_wrapper(index, trees))
+    return _in_order(contents, source)
 
 
 def _count(media: Iterable[ListedRun]) -> int:
@@ -107,6 +111,26 @@ def _by_name(runs: Sequence[ListedRun], format: str | None) -> tuple[list[Listed
             run = run.with_names([name for name in run.names if name not in (description.NAME, description.INDEX)])
         files += run.files()
     return media, files, frozenset(exports)
+
+
+def _apart_from_exported(
+    media: list[ListedRun], exports: frozenset[str], runs: Sequence[ListedRun]
+) -> tuple[list[ListedRun], list[ListedRun]]:
+    """The media that are data in their own right, and those that splits with kept names have outside their folders."""
+    inside, claimed, above = tuple(exports), list[str](), set[str]()
+    if not exports or all(run.folder.startswith(inside) for run in media):
+        return media, []
+    for run in runs:
+        if run.folder in exports and not run.kind and (file := run.tree.file(run.folder + description.NAME)):
+            parent = run.folder[: run.folder.rfind("/", 0, -1) + 1]
+            with suppress(Error):  # which comes up when that split is opened
+                beside = description.read(file).beside if run.folder else ()
+                claimed += [parent + folder for folder in beside]
+                above |= {parent} if "./" in beside else set()
+    parts: tuple[list[ListedRun], list[ListedRun]] = [], []
+    for run in media:
+        parts[run.folder in above or run.folder.startswith(tuple(claimed))].append(run)
+    return parts
 
 
 def _without_bookkeeping(files: list[ListedFile]) -> list[ListedFile]:

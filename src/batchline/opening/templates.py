@@ -42,7 +42,7 @@ class PathTemplate(NamedTuple):
     literal_length: int
 
 
-Matches = dict[str, tuple[str, ...]]  # each path's groups
+PathGroups = dict[str, tuple[str, ...]]  # each path's groups
 
 
 def parse(files: object) -> list[PathTemplate]:
@@ -93,7 +93,7 @@ def template_splits(
             f"The templates match files in both {source.below(one)} and {source.below(other)}. Open one of these, or "
             f"give that folder a placeholder too, as in {'{folder}/' + templates[0].text!r}."
         )
-    splits: dict[str | None, dict[str, Matches]] = {}
+    splits: dict[str | None, dict[str, PathGroups]] = {}
     for template in templates:
         at = list(template.placeholders).index(SPLIT) + 1 if SPLIT in template.placeholders else None
         for path, groups in matches[template.field].items():
@@ -109,11 +109,11 @@ def template_splits(
 
 def _matches(
     source: ExpandedSource, runs: Sequence[ListedRun], templates: Sequence[PathTemplate]
-) -> dict[str, Matches]:
+) -> dict[str, PathGroups]:
     """By field. A file that fits several templates belongs to the one that spells out the most of it."""
     ordered = sorted(templates, key=lambda template: -template.literal_length)
     other_suffixes = {suffix_of(template.text) for template in templates if not kind_by_name(template.text)}
-    matches: dict[str, Matches] = {template.field: {} for template in templates}
+    matches: dict[str, PathGroups] = {template.field: {} for template in templates}
     unmatched = []
     for run in runs:
         for path in (run.folder + name for name in run.names if run.kind or suffix_of(name) in other_suffixes):
@@ -135,7 +135,7 @@ def _matches(
     return matches
 
 
-def _numeric_placeholders(templates: Sequence[PathTemplate], matches: Mapping[str, Matches]) -> set[str]:
+def _numeric_placeholders(templates: Sequence[PathTemplate], matches: Mapping[str, PathGroups]) -> set[str]:
     """Those that are whole numbers in every path. An id, a label and numbers with leading zeros stay text."""
     is_number = re.compile("0|[1-9][0-9]{0,17}").fullmatch
     verdicts: dict[str, bool] = {}
@@ -148,7 +148,11 @@ def _numeric_placeholders(templates: Sequence[PathTemplate], matches: Mapping[st
 
 
 def _dataset(
-    files: FileView, templates: Sequence[PathTemplate], matches: Mapping[str, Matches], numeric: set[str], wrapper: str
+    files: FileView,
+    templates: Sequence[PathTemplate],
+    matches: Mapping[str, PathGroups],
+    numeric: set[str],
+    wrapper: str,
 ) -> Dataset:
     main = max(templates, key=lambda template: len(template.placeholders))  # of equals, the first
     rows = sorted(matches[main.field])
@@ -167,7 +171,7 @@ def _dataset(
 
 
 def _values(
-    template: PathTemplate, matches: Matches, paths: Sequence[str], numeric: set[str]
+    template: PathTemplate, matches: PathGroups, paths: Sequence[str], numeric: set[str]
 ) -> dict[str, Sequence[str | int]]:
     columns = {name: [matches[path][at] for path in paths] for at, name in enumerate(template.placeholders, 1)}
     return {name: list(map(int, own)) if name in numeric else own for name, own in columns.items()}
@@ -176,7 +180,7 @@ def _values(
 def _partners(
     files: FileView,
     template: PathTemplate,
-    matches: Matches,
+    matches: PathGroups,
     rows: Sequence[str],
     values: Mapping[str, Sequence[str | int]],
     numeric: set[str],

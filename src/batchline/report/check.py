@@ -97,10 +97,10 @@ def unlisted_media(catalog: SourceCatalog, splits: Iterable[Dataset]) -> Iterato
     used = {file.name for split in catalog.split_names for file in catalog.data_files(split)}
     folders = tuple(found.listed.folder for found in catalog.contents.metadata if found.file.name in used)
     read = set(map(os.path.normpath, files_read(splits))) if folders else set()
-    for run in catalog.contents.media:
-        if run.folder.startswith(folders):
-            files = run.tree.blobs(paths := paths_of([run]))
-            yield from (paths[row] for row in range(len(files)) if os.path.normpath(files.where(row)) not in read)
+    below = [run for run in catalog.contents.media if run.folder.startswith(folders)]
+    for run in [*below, *catalog.contents.exported_media]:
+        files = run.tree.blobs(paths := paths_of([run]))
+        yield from (paths[row] for row in range(len(files)) if os.path.normpath(files.where(row)) not in read)
 
 
 def _unnamed_labels(ds: Dataset, rows: Rows, batch: dict[str, Values]) -> Iterator[Error]:

@@ -14,21 +14,29 @@ from numpy.typing import NDArray
 from batchline.core.field import Field
 from batchline.core.ragged import Values
 
-Floats = NDArray[np.float32]
+Levels = NDArray[np.float32]
 Stacks = NDArray[Any]  # (rows, frames, height, width, channels)
+ALL = (1, 2, 3, 4)  # the axes of one row
 
 SKETCH_LENGTH = 32
 WAVES = 6  # cosines along each side
 SKETCH_RADIUS = 127
-REACH = 0.15 * SKETCH_RADIUS  # how far a copy's sketch may lie
+REACH = 0.2 * SKETCH_RADIUS  # how far a copy's sketch may lie
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-MOST_SPOTS = 128  # along a side
-MOST_GAIN = 1.35
-MOST_SHIFT = 0.2
-# As shares of the range from darkest to lightest.
-WORST_SPOT, WORST_TINT = 0.08, 0.08
-MEAN_ERROR = 0.06  # as a share of the standard deviation
+MOST_SPOTS = 128  # along a side, each of two pixels or more
+PHOTO_SPOTS = 40  # enough where there is no plain ground for small print, and past the noise of a crude resize
+MANY_SPOTS = 24 * 24  # with fewer, different pictures agree too easily
+TINT_SPOTS = 4  # JPEG smears colours, so they are compared over this many spots a side
+# How much brighter a copy may be: by a factor, and by a share of white.
+MOST_GAIN, MOST_SHIFT = 1.35, 0.2
+# Errors are shares of the range from darkest to lightest. The mean is one of the standard deviation.
+WORST_SPOT, WORST_TINT = 0.06, 0.08
+MEAN_ERROR, TINY_MEAN_ERROR = 0.1, 0.035
+NOISE_PEAKS = 12  # how far noise, which is everywhere, stands out above its median. A changed word is in one place.
+NEAR_MISS = 3
+MOST_SOFTENING = 0.15
+SHADING = 0.04  # half the pixels of a photo are further than this from the median
 
 
 def applies(field: Field) -> bool:
@@ -56,45 +64,89 @@ def are_copies(field: Field, values: Values, other_field: Field, others: Values)
     with np.errstate(all="ignore"):
         for slots, (ours, theirs) in _by_shape(_stacks(field, values), _stacks(other_field, others)):
             if ours.shape[1] == theirs.shape[1]:
-                alike[slots] = (_errors(ours, theirs) <= [WORST_SPOT, MEAN_ERROR, WORST_TINT, 1]).all(1)
+                alike[slots] = _are_alike(ours, theirs)
     if field.kind == "video":
         alike &= [ours.length == theirs.length for ours, theirs in zip(values, others, strict=True)]
     return alike
 
 
-def _errors(ours: Stacks, theirs: Stacks) -> Floats:
-    sides = np.minimum(ours.shape[2:4], theirs.shape[2:4])
-    spots = np.clip(sides // 2, 1, MOST_SPOTS).tolist()
-    a, b = (_filtered(side, _blur(side.shape[2], spots[0]), _blur(side.shape[3], spots[1])) for side in (ours, theirs))
-    if a.shape[2] != b.shape[2]:
-        a, b = (side if side.shape[2] == 3 else np.repeat(side[:, :, :1], 3, 2) for side in (a, b))
-    axes = (1, 2, 3, 4)
-    swap = a.mean(axes, keepdims=True) > b.mean(axes, keepdims=True)
-    dark, light = np.where(swap, b, a), np.where(swap, a, b)
-    top = light.max(axes, keepdims=True)
-    span = top - light.min(axes, keepdims=True)
-    weights = (light < top - 0.03 * span).astype(np.float32)  # brightening cuts the lightest parts off
-    weights /= weights.sum(axes, keepdims=True)
-    dark_mean, light_mean = ((side * weights).sum(axes, keepdims=True) for side in (dark, light))
-    gain = np.sqrt(
-        ((light - light_mean) ** 2 * weights).sum(axes, keepdims=True)
-        / ((dark - dark_mean) ** 2 * weights).sum(axes, keepdims=True)
-    )
-    errors = np.minimum((dark - dark_mean) * gain + light_mean, top) - light
-    gray = _gray(errors)[:, :, None]
-    broad = [_blur(count, -(-count // 4)) for count in spots]
-    tint = broad[0] @ errors @ broad[1].T
-    change = np.maximum(abs(np.log(gain)) / np.log(MOST_GAIN), abs(light_mean - dark_mean) / abs(top) / MOST_SHIFT)
-    span = span.ravel()
-    return np.stack(
-        [
-            abs(gray).max(axes) / span,
-            np.sqrt((gray**2).mean(axes)) / light.std(axes),
-            abs(tint).max(axes) / span,
-            change.ravel(),
-        ],
-        axis=1,
-    )
+def _are_alike(ours: Stacks, theirs: Stacks) -> NDArray[np.bool_]:
+    is_photo = np.zeros(len(ours), bool)
+    if max(np.minimum(ours.shape[2:4], theirs.shape[2:4])) > 2 * PHOTO_SPOTS:
+        down, across = (side // PHOTO_SPOTS + 1 for side in ours.shape[2:4])
+        sample = _opaque(ours[:, :, ::down, ::across]).mean(4).reshape(len(ours), -1)
+        is_photo = np.median(abs(sample - np.median(sample, 1, keepdims=True)), 1) > SHADING * np.ptp(sample, 1)
+    alike = np.zeros(len(ours), bool)
+    for chosen, spots in (is_photo, PHOTO_SPOTS), (~is_photo, MOST_SPOTS):
+        if chosen.any():
+            alike[chosen] = _misfit(ours[chosen], theirs[chosen], spots) <= 1
+    return alike
+
+
+def _misfit(ours: Stacks, theirs: Stacks, most_spots: int) -> Levels:
+    """How far each pair is from being the same, where 1 is as far as a copy may be."""
+    spots = np.clip(np.minimum(ours.shape[2:4], theirs.shape[2:4]) // 2, 1, most_spots).tolist()
+
+    def blurred(pixels: Stacks) -> Levels:
+        planes = _filtered(pixels, _blur(pixels.shape[2], spots[0]), _blur(pixels.shape[3], spots[1]))
+        return planes if ours.shape[4] == theirs.shape[4] or planes.shape[2] == 3 else planes[:, :, :1].repeat(3, 2)
+
+    a, b = blurred(ours), blurred(theirs)
+    misfit, gain, shift = _compared(a, b)
+    # Brightening cuts off single pixels, which the spots no longer show. So do the same to the darker one.
+    if len(again := np.flatnonzero((misfit > 1) & (misfit < NEAR_MISS))):
+        ours, theirs, gain, shift = ours[again], theirs[again], gain[again], shift[again]
+        top = np.maximum(ours.max(ALL, keepdims=True), theirs.max(ALL, keepdims=True)).astype(np.float32)
+        is_darker = (a.mean(ALL, keepdims=True) <= b.mean(ALL, keepdims=True))[again]
+        a, b = (
+            blurred(np.minimum(_opaque(side) * np.where(is_lifted, gain, 1) + shift * is_lifted, top))
+            for side, is_lifted in ((ours, is_darker), (theirs, ~is_darker))
+        )
+        misfit[again] = np.where(_change(gain, shift, top) <= 1, _compared(a, b)[0], np.inf)
+    return misfit
+
+
+def _compared(a: Levels, b: Levels) -> tuple[Levels, Levels, Levels]:
+    """The misfit of each pair, once the darker has been given a gain and a shift to fit the lighter; and those two."""
+    is_darker = a.mean(ALL, keepdims=True) <= b.mean(ALL, keepdims=True)
+    dark, light = np.where(is_darker, a, b), np.where(is_darker, b, a)
+    top = light.max(ALL, keepdims=True)
+    span = top - light.min(ALL, keepdims=True)
+    weights = (light < top - 0.03 * span).astype(np.float32)  # the lightest parts may have been cut off
+    weights /= weights.sum(ALL, keepdims=True)
+
+    def mean(values: Levels) -> Levels:
+        return (values * weights).sum(ALL, keepdims=True)
+
+    gain = np.sqrt(mean((light - mean(light)) ** 2) / mean((dark - mean(dark)) ** 2))
+    shift = mean(light) - gain * mean(dark)
+    errors = np.minimum(dark * gain + shift, top) - light
+    # Resizing leaves one a little softer than the other, which shows as an error in step with the curvature.
+    edged = np.pad(light, [(0, 0)] * 3 + [(1, 1)] * 2, "edge")
+    bends = edged[..., 2:, 1:-1] + edged[..., :-2, 1:-1] + edged[..., 1:-1, 2:] + edged[..., 1:-1, :-2] - 4 * light
+    centred = light - light.mean(ALL, keepdims=True)
+    bends -= _share(bends, centred) * centred  # the gain has made up for that part
+    errors = (errors - _share(errors, bends).clip(-MOST_SOFTENING, MOST_SOFTENING) * bends) / span
+    gray = abs(_gray(errors)).reshape(len(errors), -1)
+    down, across = (_blur(count, -(-count // TINT_SPOTS)) for count in errors.shape[3:])
+    is_large = errors.shape[3] * errors.shape[4] >= MANY_SPOTS
+    misfits = [
+        gray.max(1) / (WORST_SPOT + (NOISE_PEAKS * np.median(gray, 1) if is_large else 0)),
+        np.sqrt((gray**2).mean(1)) * span.ravel() / light.std(ALL) / (MEAN_ERROR if is_large else TINY_MEAN_ERROR),
+        abs(down @ errors @ across.T).max(ALL) / WORST_TINT,
+        _change(gain, shift, top),
+    ]
+    return np.max(misfits, 0), gain, shift
+
+
+def _share(values: Levels, pattern: Levels) -> Levels:
+    share: Levels = (values * pattern).sum(ALL, keepdims=True) / (pattern**2).sum(ALL, keepdims=True)
+    return share
+
+
+def _change(gain: Levels, shift: Levels, top: Levels) -> Levels:
+    change: Levels = np.maximum(abs(np.log(gain)) / np.log(MOST_GAIN), abs(shift / top) / MOST_SHIFT).ravel()
+    return change
 
 
 def _stacks(field: Field, values: Values) -> Stacks | list[NDArray[Any]]:
@@ -124,31 +176,40 @@ def _by_shape(*sides: Any) -> Iterator[tuple[Any, list[Stacks]]]:
         yield slots, [np.stack([side[slot] for slot in slots]) for side in sides]
 
 
-def _filtered(stacks: Stacks, down: Floats, across: Floats) -> Floats:
-    """Weighted sums along both sides, as (rows, frames, channels, height, width). Transparent parts are black."""
+def _opaque(stacks: Stacks) -> Levels:
+    """Transparent parts are black."""
     pixels = stacks.astype(np.float32, order="C")
-    if stacks.shape[4] in (2, 4):
-        pixels = pixels[..., :-1] * (pixels[..., -1:] / (pixels[..., -1].max((1, 2, 3)).reshape(-1, 1, 1, 1, 1) + 1e-9))
+    if stacks.shape[4] not in (2, 4):
+        return pixels
+    alpha = pixels[..., -1:]
+    shown: Levels = pixels[..., :-1] * (alpha / np.maximum(alpha.max(ALL, keepdims=True), 1e-9))
+    return shown
+
+
+def _filtered(stacks: Stacks, down: Levels, across: Levels) -> Levels:
+    """Weighted sums along both sides, as (rows, frames, channels, height, width)."""
+    pixels = _opaque(stacks)
     *outer, width, channels = pixels.shape
     lines = (down @ pixels.reshape(*outer, -1)).reshape(*outer[:2], -1, width, channels)
     return np.ascontiguousarray(np.moveaxis(lines, -1, 2)) @ across.T
 
 
-def _gray(planes: Floats) -> Floats:
-    gray: Floats = np.einsum("ntchw,c->nthw", planes, LUMA) if planes.shape[2] == 3 else planes.mean(2)
+def _gray(planes: Levels) -> Levels:
+    gray: Levels = np.einsum("ntchw,c->nthw", planes, LUMA) if planes.shape[2] == 3 else planes.mean(2)
     return gray
 
 
 @functools.lru_cache(256)
-def _cosines(length: int) -> Floats:
+def _cosines(length: int) -> Levels:
     places = (np.arange(length) + 0.5) / length
     waves = np.arange(WAVES)[:, None]
     return (np.cos(np.pi * waves * places) * (waves < length) * np.sqrt(1 + waves) / length).astype(np.float32)
 
 
 @functools.lru_cache(16)
-def _blur(length: int, spots: int) -> Floats:
-    """The weights that shrink `length` pixels to `spots`."""
-    places = (np.arange(length, dtype=np.float32) + 0.5) * (spots / length)
-    weights: Floats = np.maximum(1 - abs(places - np.arange(0.5, spots, dtype=np.float32)[:, None]), 0)
+def _blur(length: int, spots: int) -> Levels:
+    """The weights that shrink `length` pixels to `spots`. Large pixels are a blur of their own, so they get less."""
+    step = spots / length
+    gaps = (np.arange(length, dtype=np.float32) + 0.5) * step - np.arange(0.5, spots, dtype=np.float32)[:, None]
+    weights: Levels = np.exp(np.maximum(gaps**2 / (step**2 / 6 - 0.45), -20))
     return weights / weights.sum(1, keepdims=True)
