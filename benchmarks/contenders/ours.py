@@ -114,6 +114,18 @@ def export(data: Path, suffix: str) -> Figures:
     return {"files/s": workloads.EXPORTED_ROWS / seconds}
 
 
+def resized_copy(data: Path) -> Figures:
+    options: dict[str, Any] = {"resize": 256, "keep_names": True, "quality": workloads.JPEG_QUALITY}
+    with scratch(data) as out:
+        bl.export((ds := bl.open(data / "photos"))[:300], out / "warm-up", **options)
+        return {"files/s": len(ds) / seconds_of(lambda: bl.export(bl.open(data / "photos"), out / "all", **options))}
+
+
+def near_duplicates(data: Path, folder: str) -> Figures:
+    rows = len(bl.open(data / folder))
+    return {"rows/s": rows / seconds_of(lambda: _command("stats", data / folder, "--near-duplicates"))}
+
+
 def info_imports(data: Path) -> Figures:
     _command("info", data / "fashion")
     return {"libraries": len({"numba", "torch", "jax", "keras", "tensorflow"} & set(sys.modules))}

@@ -42,6 +42,23 @@ def idx_array(data: Path) -> Figures:
     return {"ms": 1000 * usual(lambda: seconds_of(read))}
 
 
+def resized_copy(data: Path) -> Figures:
+    from PIL import Image
+
+    def write(out: Path, count: int | None) -> None:
+        for path in paths[:count]:
+            with Image.open(path) as picture:
+                size = tuple(256 * side // min(picture.size) for side in picture.size)
+                picture.draft("RGB", size)
+                (place := out / path.relative_to(data)).parent.mkdir(parents=True, exist_ok=True)
+                picture.resize(size, Image.Resampling.BILINEAR).save(place, quality=workloads.JPEG_QUALITY)
+
+    paths = sorted((data / "photos").rglob("*.jpg"))
+    with scratch(data) as out:
+        write(out / "warm-up", 300)
+        return {"files/s": len(paths) / seconds_of(lambda: write(out / "all", None))}
+
+
 def export(data: Path, suffix: str) -> Figures:
     from PIL import Image
 

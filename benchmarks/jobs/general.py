@@ -54,6 +54,15 @@ JOBS = {
             ours("export", suffix), plain("Pillow loop", "export", suffix), 2, "files/s")
         for suffix in ("jpg", "png")
     ]),
+    "resized_copy": Job("photos", [
+        Row("`photos` exported with `--resize 256 --keep-names`",
+            ours("resized_copy"), plain("Pillow loop", "resized_copy"), 2, "files/s"),
+    ]),
+    "near_duplicates": Job("photos digits", [
+        Row("`stats --near-duplicates` on `photos`", ours("near_duplicates", "photos"), None, 200, "rows/s"),
+        Row("`stats --near-duplicates` on 200,000 digits",
+            ours("near_duplicates", "digits/200000"), None, 20_000, "rows/s"),
+    ]),
     "launch": Job("fashion cifar", [
         Row("Process start to first batch, `cifar`", launch(ours("cifar")), launch(torch("torch", "cifar", 0)), 3, "s"),
         Row("Very first launch, `cifar`", launch(ours("cifar"), first=True), None, 10, "s"),

@@ -4,15 +4,25 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from batchline.codecs.media import kind_by_name
+from batchline.core.errors import Error
+from batchline.formats import description
 from batchline.formats.base import option_names
-from batchline.formats.detection import ARCHIVE_SUFFIXES, FormatDetector, is_document, suffix_of
+from batchline.formats.detection import (
+    ARCHIVE_SUFFIXES,
+    METADATA_NAMES,
+    FormatDetector,
+    has_document_name,
+    is_document,
+    suffix_of,
+)
 from batchline.formats.file_index import FileIndex
 from batchline.layouts import table
 from batchline.layouts.base import FileView, InnerFolder, LayoutMatch, glob_regex, longest_literal
@@ -81,6 +91,32 @@ def _holds_only_data(index: FileIndex, location: str | None) -> bool:
     return all(file and index.detector.detect(file).kind not in (None, "table", *ARCHIVES) for file in files)
 
 
+def _is_plain_export(index: FileIndex, root: str) -> bool:
+    """Whether `root` lies in an export of media files, to which no list or annotation file has been added.
+
+    Kept names may spell a layout, such as images/ beside masks/, which knows less than the export's own metadata.
+    """
+
+    def described(folder: str) -> description.Description | None:
+        for tree in [index.tree] if isinstance(index.tree, DiskTree) and not index.archives else index.trees(folder):
+            if file := tree.file(folder + description.NAME):
+                with suppress(Error):
+                    return description.read(file)
+        return None
+
+    def is_top(folder: str) -> bool:
+        inner = (described(folder + name) for name in index.names(folder)[:MOST_NAMES] if name.endswith("/"))
+        return bool(described(folder)) or any(each and each.is_split for each in inner)
+
+    tops = [root[:end] for end in range(len(root) + 1) if not end or root[end - 1] == "/"]
+    top = next(filter(is_top, tops), None) if index.tree or index.added else None
+    return top is not None and all(
+        name in (description.NAME, *METADATA_NAMES) or has_document_name(name)
+        for run in index.walk(top)
+        for name in (() if run.kind else run.names)
+    )
+
+
 class _Search:
     """Asks layouts about the folders that may be a dataset's root. These count from `top`, the highest of them."""
 
@@ -89,6 +125,7 @@ class _Search:
         self.file = os.path.basename(location) if location and index.tree is None else None
         self.top, self.above = "", ""  # `above` leads from `top` to the folder that the source's paths count from
         self.names: dict[str, str] = {}
+        self.is_plain_export = cache(partial(_is_plain_export, index))
         self.asked: set[tuple[str, str, bool]] = set()
         if location:
             steps = (os.path.dirname(location) if self.file else location).rstrip("/").split("/")
@@ -121,6 +158,8 @@ class _Search:
         self.asked.add((entry.name, root, is_own))
         files = FileView(self.index, root[len(self.above) :]) if is_own else self._view_around(entry, root)
         if not any(not target or re.match(entry.parts, target) for target in files.targets):
+            return None
+        if self.is_plain_export(files.root if is_own else ""):
             return None
         module, _, function = entry.finder.partition(":")
         find = resolve_name(f"{module if '.' in module else 'batchline.layouts.' + module}:{function or 'find'}")
