@@ -36,8 +36,12 @@ def files_as_on_posix(monkeypatch):
     def write_text(path, text, encoding="utf-8", errors="strict", newline=""):
         path.write_bytes(text.encode(encoding, errors))
 
+    def symlink(target, link, *_, **__):
+        if not str(link).endswith("current"):  # pytest's own, to its latest folder
+            pytest.skip("Windows lets few users make symbolic links")
+
     monkeypatch.setattr(Path, "write_text", write_text)
-    monkeypatch.setattr(os, "symlink", lambda *_, **__: pytest.skip("Windows lets few users make symbolic links"))
+    monkeypatch.setattr(os, "symlink", symlink)
     monkeypatch.setattr(os, "mkfifo", lambda *_: pytest.skip("Windows has no pipes in folders"), raising=False)
 
 

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -125,7 +124,7 @@ def test_of_two_exports_from_different_nodes_one_wins_whole(tmp_path, monkeypatc
 
     def export_elsewhere(image):
         if list(tmp_path.rglob(".*partial")) and not rivals:
-            monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(nodename="far"))
+            monkeypatch.setattr("batchline.core.system.host_name", lambda: "far")
             rivals.append(bl.export(dataset(5), out))
         return image
 
@@ -204,6 +203,7 @@ def counts_or_none(folder):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("start", ["absent", "empty", "earlier"])
+@pytest.mark.posix("fork")
 def test_a_kill_at_any_step_leaves_nothing_that_passes_for_complete(start, tmp_path):
     old, new = {"train": dataset(2), "val": dataset(1)}, {"train": dataset(3), "test": dataset(2)}
     wanted = contents(bl.export(new, tmp_path / "wanted"))

@@ -1,7 +1,5 @@
-import os
 import pickle
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,7 +115,7 @@ def test_a_copy_of_large_data_is_taken_only_on_another_machine(make, monkeypatch
     make.file("copy", make.idx(1, 2)).replace(path)
     with pytest.raises(bl.Error, match="has changed since"):
         pickle.loads(data)
-    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(nodename="elsewhere"))
+    monkeypatch.setattr("batchline.opening.recipe.host_name", lambda: "elsewhere")
     assert len(pickle.loads(data)) == 2
     make.file("copy", make.idx(1, 3)).replace(path)
     with pytest.raises(bl.Error, match="has changed since"):

@@ -1,5 +1,4 @@
 import errno
-import fcntl
 import gzip
 import os
 import shutil
@@ -161,6 +160,7 @@ def test_the_users_own_folders_are_never_touched(make, cache_folder):
     assert sorted(files_in(cache_folder)) == sorted(mine)
 
 
+@pytest.mark.posix("file modes")
 def test_a_private_table_stays_private(make, cache_folder):
     usual = os.umask(0)
     try:
@@ -173,6 +173,7 @@ def test_a_private_table_stays_private(make, cache_folder):
     assert {(path.is_dir(), path.stat().st_mode & 0o777) for path in made} == {(True, 0o700), (False, 0o600)}
 
 
+@pytest.mark.posix("user ids")
 def test_a_link_in_the_caches_place_is_not_followed(make, cache_folder):
     (cache_folder / f"batchline-cache-{os.getuid()}").symlink_to(make.file("entries/mine.txt", b"keep").parent.parent)
     for action in (cache.clear, lambda: bl.open(make.file("a.gz", gzip.compress(make.idx(1))))):
@@ -194,11 +195,12 @@ def test_a_file_system_without_locks(make, monkeypatch, code):
     def refuse(*_):
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     ds = bl.open(make.file("a.gz", gzip.compress(make.idx(1, 2))))
     assert bl.open(bl.export(ds, make.root / "out", "npz"))[1]["data"].tolist() == [2] * 4
 
 
+@pytest.mark.posix("flock")
 def test_builders_whose_locks_are_local_to_each_node(cache_folder):
     processes = [builder(0.2 * (number + 1), "import fcntl; fcntl.flock = lambda *_: None") for number in range(6)]
     for process in processes:
@@ -208,7 +210,7 @@ def test_builders_whose_locks_are_local_to_each_node(cache_folder):
 
 
 def test_work_on_another_node_is_left_until_it_is_old(cache_folder, monkeypatch):
-    with builder(60, "import os; u = os.uname(); os.uname = lambda: os.uname_result((u[0], 'far', *u[2:]))") as process:
+    with builder(60, "from batchline.core import system; system.host_name = lambda: 'far'") as process:
         process.stdout.readline()
         process.kill()
     cache.clear()

@@ -218,7 +218,7 @@ else:
         os.unlink(aside)
 
     class _TemporaryFile(io.FileIO):
-        def __reduce__(self) -> tuple[Any, ...]:
+        def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
             from multiprocessing.reduction import DupHandle
 
             return _adopted, (DupHandle(handle_of(self.fileno()), READ | WRITE),)

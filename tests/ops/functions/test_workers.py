@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import batchline as bl
+from batchline.core.system import WINDOWS
 
 NUMBERS = bl.Dataset({"x": np.arange(40)})
 
@@ -90,11 +91,11 @@ def test_a_worker_that_dies_raises_and_is_replaced(tmp_path):
         if x == 30:
             with deaths.open("a") as file:
                 file.write("x")
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         return x
 
     ds = NUMBERS.map(x=bl.Apply(die, processes=True))
-    with pytest.raises(bl.Error, match=r"worker process died.*SIGKILL"):
+    with pytest.raises(bl.Error, match="worker process died" + ".*SIGKILL" * (not WINDOWS)):
         epoch(ds, 40, on_error="skip")
     assert deaths.read_text() == "x"
     assert epoch(ds[:30]).tolist() == list(range(30))
@@ -143,14 +144,16 @@ input()
 """
 
 
-@pytest.mark.parametrize("ending", ["end", "SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("ending", ["end", pytest.param("SIGINT", marks=pytest.mark.posix("signals")), "kill"])
 def test_no_worker_outlives_the_program(ending):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     program = subprocess.Popen([sys.executable, "-c", PROGRAM, ending], **pipes)
-    assert program.stdout.readline() == b"stalled\n"
-    if ending != "end":
-        program.send_signal(getattr(signal, ending))
-    program.communicate(b"\n", timeout=60)  # which waits for all that inherited the pipes
+    assert program.stdout.readline().strip() == b"stalled"
+    if ending == "SIGINT":
+        program.send_signal(signal.SIGINT)
+    elif ending == "kill":
+        program.kill()
+    program.communicate(b"\n", timeout=400)  # which waits for all that inherited the pipes
     assert (program.returncode == 0) == (ending == "end")
 
 

@@ -123,6 +123,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(photos, tmp_path, monkey
     assert crop_all(photos) == 12
 
 
+@pytest.mark.posix("fork")
 def test_processes_share_one_index(photos, walks):
     crop_all(photos, [0])
     ranks = [
