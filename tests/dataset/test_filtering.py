@@ -85,6 +85,52 @@ def test_a_mistake_shows_the_way_on(attempt, message):
         attempt()
 
 
+OBJECTS = [[0, 1, 1], [], [2], [1, 1], [2, 0]]
+
+
+def scenes():
+    labels = bl.Dataset({"labels": [np.array(row, np.int64) for row in OBJECTS]})["labels"]
+    labels.field = labels.field.replace(kind="class", classes=["bird", "cat", "dog"])
+    return bl.Dataset({"labels": labels})
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda labels: "cat" in labels,
+        lambda labels: "cat" not in labels.tolist(),
+        lambda labels: (labels != "cat").all(),
+        lambda labels: np.isin(labels, ["cat", "dog"]).any(),
+        lambda labels: any(label == "cat" for label in labels),
+        lambda labels: bool({"cat"} & set(labels)),
+    ],
+)
+def test_several_labels_a_row_are_not_compared_with_a_name(test):
+    for attempt in lambda: scenes().filter(labels=test), lambda: scenes().filter(lambda row: test(row["labels"])):
+        with pytest.raises(bl.Error, match=r"ds.fields\['labels'\].classes.index\('cat'\)"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda labels: 1 in labels,
+        lambda labels: (labels != 1).sum() == 1,
+        lambda labels: labels.max(initial=0) in {0, 1},
+        lambda labels: np.isin(labels, [0, 2]).any(),
+        lambda labels: set(labels) == {1},
+        lambda labels: labels[::-1].tolist() == [0, 2],
+        lambda labels: (list(labels), labels.sort(), list(labels))[2] == [0, 2],
+        lambda labels: len(np.unique(labels)) > 1,
+        lambda labels: "1" in labels.astype(str),
+        lambda labels: "cat" in [["bird", "cat", "dog"][label] for label in labels],
+    ],
+)
+def test_several_labels_a_row_act_as_a_plain_array(test):
+    expected = [row for row in OBJECTS if test(np.array(row, np.int64))]
+    assert [row["labels"].tolist() for row in scenes().filter(labels=test)] == expected != []
+
+
 @pytest.mark.parametrize("collect", [iter, set, lambda values: dict(enumerate(values)).values()])
 def test_values_may_come_in_any_collection(collect):
     assert pets().filter(x=collect([2, 5]))["x"][:].tolist() == [2, 5]

@@ -51,6 +51,7 @@ def measured(ds: "Dataset", name: str) -> Rows:
 class _ClassNumber(np.int64):
     """A label as a test sees it. Compared with a class's name, a plain number would differ in every row."""
 
+    field = "label"
     is_hashed = False  # a set or a dict finds no name under this hash, and so never compares
 
     def __hash__(self) -> int:
@@ -58,15 +59,50 @@ class _ClassNumber(np.int64):
         return super().__hash__()
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            raise Error(
-                f"A label is a number, so it never equals {other!r}. List the classes to keep, as in "
-                f'ds.filter(label=[{other!r}]), or compare with ds.fields["label"].classes.index({other!r}).'
-            )
+        _refuse_names(self.field, other)
         return super().__eq__(other)
 
     def __ne__(self, other: object) -> Any:
         return np.logical_not(self == other)
+
+
+class _ClassNumbers(np.ndarray[Any, Any]):
+    """A row's labels, such as one for each box, as a test sees them. Arrays made from them are not watched."""
+
+    field = ""
+    label_at: Callable[[int], _ClassNumber]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.label_at, range(len(self))) if self.field else super().__iter__()
+
+    def tolist(self) -> Any:
+        return list(self) if self.field else super().tolist()
+
+    def __eq__(self, other: object) -> Any:  # which `in` calls too
+        _refuse_names(self.field, other)
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        for other in args if function in (np.isin, np.intersect1d, np.setdiff1d) else ():
+            _refuse_names(self.field, other)
+        return super().__array_function__(function, types, args, kwargs)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+
+def _refuse_names(field: str, other: object) -> None:
+    if field and isinstance(other, str | list | tuple | np.ndarray):
+        name = next(np.array(other, object).flat, None)
+        if isinstance(name, str):
+            raise Error(
+                f"A label is a number, so it never equals {str(name)!r}. Compare with "
+                f"ds.fields[{field!r}].classes.index({str(name)!r}). If each row has one label, you can also list the "
+                f"classes to keep: ds.filter({field}=[{str(name)!r}])."
+            )
 
 
 class _NumberHashedAsName(_ClassNumber):
@@ -86,18 +122,32 @@ class _LazySample(Mapping[str, Any]):
 
     def __init__(self, ds: "Dataset", rows: Rows, keys: Keys, batch: dict[str, Any], slot: int) -> None:
         self._ds, self._rows, self._keys, self._batch, self._slot = ds, rows, keys, batch, slot
-        self.labels: dict[str, _ClassNumber] = {}  # those that were asked for
+        self.labels: dict[tuple[str, int], _ClassNumber] = {}  # those that were asked for, by field and place
 
     def __getitem__(self, name: str) -> Any:
-        if name in self.labels:
-            return self.labels[name]
         if name not in self._batch:
             _refuse_partners(name, self._ds[name])
             self._batch |= self._ds.select(name).read(self._rows, self._keys)
         value = self._batch[name][self._slot]
         if isinstance(value, np.integer) and self._ds[name].field.classes:
-            value = self.labels[name] = _ClassNumber(value)
+            return self._label(name, 0, value)
+        if (
+            isinstance(value, np.ndarray)
+            and self._ds[name].field.classes
+            and value.ndim == 1
+            and value.dtype.kind in "iu"
+        ):
+            labels = value.view(_ClassNumbers)
+            labels.field, labels.label_at = name, lambda place: self._label(name, place, value[place])
+            return labels
         return value
+
+    def _label(self, name: str, place: int, number: Any) -> _ClassNumber:
+        label = self.labels.get((name, place))
+        if label is None or int(label) != number:  # the test may have sorted the row's labels
+            label = self.labels[name, place] = _ClassNumber(number)
+        label.field = name
+        return label
 
     def __contains__(self, name: object) -> bool:
         return name in self._ds
@@ -112,7 +162,7 @@ class _LazySample(Mapping[str, Any]):
 def _passing(ds: "Dataset", function: Callable[[Any], Any], name: str | None) -> RowMask:
     """The function's verdict on each sample or, given a name, on each value of that field."""
     passes = np.empty(len(ds), bool)
-    looked_up: dict[tuple[str, int], int] = {}  # for each field and label that the function hashed, a row that has it
+    looked_up: dict[tuple[str, int], tuple[int, int]] = {}  # a row and place for each field and label that was hashed
 
     def verdict_on(sample: _LazySample) -> Any:
         return function(sample if name is None else sample[name])
@@ -125,15 +175,15 @@ def _passing(ds: "Dataset", function: Callable[[Any], Any], name: str | None) ->
             if verdict is None or getattr(verdict, "shape", ()) != ():
                 raise Error(f"The function of filter must return True or False, and row {row} gave {verdict!r:.60}.")
             passes[row] = bool(verdict)
-            for field, label in sample.labels.items():
+            for (field, place), label in sample.labels.items():
                 if label.is_hashed and 0 <= int(label) < len(ds[field].field.classes or ()):
-                    looked_up[field, int(label)] = row
+                    looked_up[field, int(label)] = row, place
 
     for _ in scan(ds, test, description="Filtering", threaded=False):
         pass
-    for (field, number), row in looked_up.items():  # last, so that these calls change no verdict
+    for (field, number), (row, place) in looked_up.items():  # last, so that these calls change no verdict
         sample = _LazySample(ds, np.array([row]), fixed_keys(1), {}, 0)
-        sample.labels[field] = label = _NumberHashedAsName(number)
+        sample.labels[field, place] = label = _NumberHashedAsName(number)
         label.name = (ds[field].field.classes or [])[number]
         try:
             verdict_on(sample)
@@ -148,8 +198,10 @@ def _with_values(ds: "Dataset", name: str, wanted: Any) -> "Dataset":
     column = ds[name]
     _refuse_partners(name, column)
     if column.field.shape:
+        number = f', where number is ds.fields[{name!r}].classes.index("name")' if column.field.classes else ""
         raise Error(
-            f"{name!r} is {column.field}, not one value a row. Give it a test: ds.filter({name}=lambda values: ...)."
+            f"{name!r} is {column.field}, not one value a row. "
+            f"Give it a test, as in ds.filter({name}=lambda values: number in values){number}."
         )
     if isinstance(wanted, Set | ValuesView | Iterator):  # each of which NumPy would take for one value
         wanted = sorted(wanted) if isinstance(wanted, Set) else list(wanted)
