@@ -66,6 +66,14 @@ def test_demo_runs_twice_and_spares_other_folders(run, digits):
     assert "did not make it" in run("demo", digits, status=1)
 
 
+def test_info_explains_classes_that_are_large_numbers(run):
+    for year in "2019", "2020":
+        Path("years", year).mkdir(parents=True)
+        Image.fromarray(IMAGES[0]).save(f"years/{year}/a.png")
+    assert "list them in --classes" in run("info", "years")
+    assert "0 2019   1 2020" in run("info", "years", "--classes", "2019,2020")
+
+
 def test_info(run, digits):
     report = json.loads(run("info", digits, "--json", "--classes", "x,y,z"))
     assert report["format"] == "idx"

@@ -175,3 +175,21 @@ def test_sources_that_would_be_misread_are_refused(source, message):
 def test_unequal_rows_are_named_when_a_column_is_stacked():
     with pytest.raises(bl.Error, match="Row 2"):
         np.asarray(bl.Dataset({"x": [[1], [2], [3, 4]]})["x"])
+
+
+@pytest.mark.parametrize(
+    ("name", "works"),
+    [
+        ("targets", lambda targets: np.array_equal(targets, LABELS)),
+        ("classes", lambda classes: classes == ["0", "1", "2", "3"]),
+        ("shuffle", lambda loader: len(loader) == 4),
+        ("batch", lambda loader: len(loader) == 4),
+        ("name", lambda column: column[3] == "n3"),
+    ],
+)
+def test_another_library_s_attribute_shows_what_to_write(ds, name, works):
+    ds = ds.filter(label=range(4))  # which names the classes
+    with pytest.raises(AttributeError, match="Write") as caught:
+        getattr(ds, name)
+    code = str(caught.value).partition("Write ")[2].removesuffix(".")
+    assert works(eval(code, {"bl": bl, "np": np, "ds": ds, "batch_size": 5}))

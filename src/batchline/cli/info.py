@@ -66,7 +66,12 @@ def _print_fields(whose: str, ds: "Dataset") -> None:
     say(f"Fields{whose}", "bold")
     print_table([name, described(column)] for name, column in ds.columns.items())
     for name, field in ds.fields.items():
-        if field.classes:
+        if field.classes and len(field.classes) > LISTED_CLASSES and _are_own_numbers(field.classes):
+            say()
+            say(f"Classes of {name}", "bold")
+            say("  Their names are numbers, so each is its own label, and unused numbers below the largest count too.")
+            say("  To number only the names that you have from 0, list them in --classes, or in classes= of bl.open.")
+        elif field.classes:
             cells = [f"{label:>2} {text}" for label, text in enumerate(field.classes[:LISTED_CLASSES])]
             across = max(1, min(5, LINE_WIDTH // (2 + max(map(len, cells)))))
             cells += [""] * (-len(cells) % across)
@@ -75,6 +80,10 @@ def _print_fields(whose: str, ds: "Dataset") -> None:
             print_table(cells[start : start + across] for start in range(0, len(cells), across))
             if (rest := len(field.classes) - LISTED_CLASSES) > 0:
                 say(f"  and {rest:,} more; --json lists all", "dim")
+
+
+def _are_own_numbers(classes: list[str]) -> bool:
+    return all(text.isdecimal() and int(text) == label for label, text in enumerate(classes))
 
 
 def _print_header(file: dict[str, Any]) -> None:

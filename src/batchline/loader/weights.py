@@ -41,7 +41,8 @@ def label_name(ds: Dataset, needed_by: str, remedy: str) -> str:
 
 
 def _balanced(ds: Dataset) -> NDArray[np.float64]:
-    codes, counts = value_codes(ds[label_name(ds, 'weights="balanced"', "After OneHot, pass one number a row.")])
+    remedy = 'Name the column of classes, as in bl.open(path, label="speaker"). After OneHot, pass one number a row.'
+    codes, counts = value_codes(ds[label_name(ds, 'weights="balanced"', remedy)])
     weights = np.empty(len(ds))
     for part in chunks(len(ds)):
         weights[part] = 1 / counts[codes[part]]
