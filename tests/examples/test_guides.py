@@ -19,7 +19,7 @@ from tests.examples.pages import ROOT, blocks, follow
 
 pytestmark = pytest.mark.filterwarnings("ignore:The Loader is held up")
 
-PEOPLE = "ana", "ben", "eva", "ian"
+PEOPLE = "ana", "ben", "eva", "ian", "joe", "kim", "leo", "mia"
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +93,7 @@ def test_your_own_data(pets):
     assert not set(names["parts"]["train"]["patient"][:]) & set(names["parts"]["val"]["patient"][:])
     assert len(names["only_dogs"]) == 5
     assert (len(names["batch"]["image"]), len(names["images"])) == (10, 9)
+    assert set(names["scraped"].ids) - set(names["readable"].ids) == {"cat/2"}
     with pytest.raises(bl.RecordError, match=r"2\.jpg"):
         list(bl.Loader(names["scraped"], 32))
 
@@ -165,12 +166,13 @@ def test_speech_faces_and_video():
     named = names["voices"].assign(speaker=[name[:3] for name in names["voices"].ids]).select("label", "speaker")
     pairs = bl.Loader(bl.pair(names["people"]["train"], named, on="label", how="inner", negatives=0.5), 12)
     heard = {speaker for _ in range(10) for batch in pairs for speaker in batch["speaker"]}
-    assert heard == set(PEOPLE) - {PEOPLE[names["people"]["test"][0]["label"]]}
-    assert "same" in bl.pair(names["faces"], names["faces"].rename(image="other"), negatives=0.5)[0]
+    assert heard == set(PEOPLE) - {PEOPLE[row["label"]] for row in names["people"]["test"]}
+    sides = bl.Loader(names["test_pairs"], 8, unpack=("other",))
+    assert np.array_equal(*(other for _ in range(2) for (other,) in sides))
 
     sound = names["voices"].map(audio=[bl.Mono(), bl.Resample(16000)])
     rows = re.findall(r"\| `(bl\..*?)` \| `(.*?)`", (ROOT / page).read_text(encoding="utf-8"))
-    assert len(rows) == 4
+    assert len(rows) == 5
     for op, shape in rows:
         assert sound.map(audio=eval(op)).fields["audio"].shape == eval(shape, {"frames": None})
 
