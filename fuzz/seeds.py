@@ -34,7 +34,6 @@ else:
 ROWS = 4
 IMAGES, LABELS = pixels(ROWS, 3, 5), np.arange(ROWS, dtype=np.uint8) % 3
 PNGS = [saved(image, "png") for image in IMAGES]
-CLIP = table_makers.wav(0)
 
 
 class Seed(NamedTuple):

@@ -37,7 +37,7 @@ class LoaderIter(DataIter):
                 raise unknown_name("field", name, loader.names)
         self.loader = loader
         self.default_bucket_key = None if loader.bucket_lengths is None else loader.bucket_lengths[-1]
-        self.provide_data, self.provide_label = self._described(self._data), self._described(self._label)
+        self.provide_data, self.provide_label = self._descs_of(self._data), self._descs_of(self._label)
         shapes = [desc.shape for desc in self.provide_data + self.provide_label]
         self._has_one_shape = loader.buckets is None and not any(None in shape for shape in shapes)
         self._batches: Iterator[Any] | None = None
@@ -67,10 +67,10 @@ class LoaderIter(DataIter):
         bucketed = None if self.loader.buckets is None else batch.get(self.loader.buckets.field)
         key = None if bucketed is None else bucketed.shape[1]
         return DataBatch(
-            data, label, pad, rows, key, _resized(self.provide_data, data), _resized(self.provide_label, label)
+            data, label, pad, rows, key, _shaped_as(self.provide_data, data), _shaped_as(self.provide_label, label)
         )
 
-    def _described(self, names: list[str]) -> list[DataDesc]:
+    def _descs_of(self, names: list[str]) -> list[DataDesc]:
         fields, buckets = self.loader.dataset.fields, self.loader.buckets
         descs = []
         for name in names:
@@ -85,7 +85,7 @@ class LoaderIter(DataIter):
         return descs
 
 
-def _resized(descs: list[DataDesc], arrays: list[Any]) -> list[DataDesc]:
+def _shaped_as(descs: list[DataDesc], arrays: list[Any]) -> list[DataDesc]:
     shapes = (tuple(getattr(array, "shape", [len(array)])) for array in arrays)
     return [DataDesc(desc.name, shape, desc.dtype, desc.layout) for desc, shape in zip(descs, shapes, strict=True)]
 
@@ -127,7 +127,7 @@ class NDArrayIter(LoaderIter):
             raise unknown_name("last_batch_handle", last_batch_handle, LAST_BATCH_MODES)
         if DataDesc.get_batch_axis(layout) != 0:
             raise Error(f"Rows are taken along the first axis, so the layout must begin with N, not be {layout!r}.")
-        inputs, labels = _named(data, data_name), _named(label, label_name)
+        inputs, labels = _arrays_by_name(data, data_name), _arrays_by_name(label, label_name)
         if not inputs:
             raise Error("NDArrayIter needs at least one data array.")
         # The prefixes keep a shared name apart, and keep an array named "label" from becoming int64.
@@ -161,7 +161,7 @@ class NDArrayIter(LoaderIter):
         return Loader(self._dataset, self.batch_size, shuffle=self.shuffle, seed=self._seed, last=last, shard=False)
 
 
-def _named(arrays: Any, default_name: str) -> dict[str, Any]:
+def _arrays_by_name(arrays: Any, default_name: str) -> dict[str, Any]:
     if isinstance(arrays, Mapping):
         return {name: arrays[name] for name in sorted(arrays)}
     arrays = [] if arrays is None else arrays if isinstance(arrays, list | tuple) else [arrays]

@@ -59,7 +59,7 @@ def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column
         rate = first.rate if len({field.rate for field in fields}) == 1 else None
         return MixedClips(Concat(columns, first.replace(rate=rate), draws_apart=draws_apart))
     for field in fields:
-        if _essence(field) != _essence(first):
+        if _what_must_agree(field) != _what_must_agree(first):
             raise Error(
                 f"The field {name!r} is {first} in one dataset and {field} in another. Make them agree first, "
                 "with ops such as Cast, Grayscale, Resample or the same Pad, or with classes=[...] in bl.open."
@@ -81,8 +81,7 @@ def _is_plain_audio(column: Column) -> bool:
     return field.kind == "audio" and field.dtype == np.float32 and field.padding is None and states_rates(column)
 
 
-def _essence(field: Field) -> tuple[object, ...]:
-    """What must agree between the parts of a column."""
+def _what_must_agree(field: Field) -> tuple[object, ...]:
     return field.kind, field.dtype, len(field.shape), field.rate, field.channels_first, field.padding, not field.classes
 
 
@@ -222,6 +221,7 @@ class _KeyMatch:
         matched = self.counts[self.left] > 0
         if how == "exact":
             self._refuse_unmatched("first", self.left, matched)
+            # The keys of `a` are numbered first, so any higher number is a key of `b` alone.
             self._refuse_unmatched("second", self.right, self.right <= self.left.max(initial=-1))
         self.kept = a if matched.all() else a[matched]
         self.keys = self.left[matched]
@@ -272,8 +272,8 @@ class _KeyMatch:
         return Dataset(links.side_by_side(self.kept.columns, added, self.b.columns), ids=self.kept.ids)
 
 
-def _named(column: Column, rows: slice) -> list[Any]:
-    """Values to compare: class names where there are any."""
+def _comparable_values(column: Column, rows: slice) -> list[Any]:
+    """The rows' values, with class names in place of labels, since two datasets may number them differently."""
     values = column[rows]
     values = values.tolist() if isinstance(values, np.ndarray) and values.ndim == 1 else list(values)
     names = dict(enumerate(column.field.classes or ()))
@@ -282,7 +282,7 @@ def _named(column: Column, rows: slice) -> list[Any]:
 
 def _numbered(*columns: Column) -> tuple[Rows, list[Any]]:
     """The columns' keys end to end, numbered in the order in which they first occur, and each number's key."""
-    runs = (_named(column, rows) for column in columns for rows in chunks(len(column), KEY_ROWS))
+    runs = (_comparable_values(column, rows) for column in columns for rows in chunks(len(column), KEY_ROWS))
     places: dict[Any, int] = {}
     firsts = np.fromiter(map(places.setdefault, itertools.chain.from_iterable(runs), itertools.count()), np.int64)
     return (firsts == np.arange(len(firsts))).cumsum()[firsts] - 1, list(places)
@@ -290,7 +290,7 @@ def _numbered(*columns: Column) -> tuple[Rows, list[Any]]:
 
 def _first_difference(one: Column, other: Column) -> int | None:
     for rows in chunks(len(one), SCAN_ROWS):
-        left, right = _named(one, rows), _named(other, rows)
+        left, right = _comparable_values(one, rows), _comparable_values(other, rows)
         if not (one.field.shape or other.field.shape) and left == right:
             continue
         for row, (x, y) in enumerate(zip(left, right, strict=True), rows.start):

@@ -17,7 +17,7 @@ from batchline.layouts.base import BuiltSplit, FileView, LayoutMatch
 from batchline.storage.paths import without_extension
 
 ROBOFLOW = "_annotations.coco.json"
-TASKS = ("instances", "person_keypoints", "captions", "image_info", "stuff", "panoptic")  # the first found is opened
+TASKS = ("instances", "person_keypoints", "captions", "image_info", "stuff", "panoptic")  # in order of preference
 PICTURE_FOLDERS = ("images/", "jpegimages/", "imgs/", "data/")
 HEAD_BYTES = 1 << 16
 LONG_HEAD_BYTES = 1 << 24
@@ -37,14 +37,14 @@ class CocoFile(NamedTuple):
     task: str
     split: str | None
     folders: list[str]  # where its pictures may lie, the likeliest first
-    home: str | None  # the one of these in which they seem to lie
+    home: str | None  # the one that holds its first pictures, or else a guess; None if they are not there
 
 
 def find(files: FileView, *, masks: bool = False, annotations: str | None = None) -> LayoutMatch | None:
     """`annotations` chooses among a split's files, and `masks` adds each object's mask."""
-    if not any(_could_be_part(files, target) for target in files.targets):
+    if not any(_may_be_dataset_or_split(files, target) for target in files.targets):
         return None
-    found = [_described(files, path) for path in _annotation_files(files)]
+    found = [_coco_file(files, path) for path in _annotation_files(files)]
     if not found:
         return None
     named = [file for file in found if file.path in files.targets]
@@ -57,24 +57,24 @@ def find(files: FileView, *, masks: bool = False, annotations: str | None = None
     chosen = [file for file in wanted if best[file.split] == file.task]
     splits: dict[str | None, BuiltSplit] = {}
     for file in chosen:
-        has_rival = any(other is not file and (other.split == file.split or not file.split) for other in chosen)
+        is_ambiguous = any(other is not file and (other.split == file.split or not file.split) for other in chosen)
         build = partial(_dataset, files, file, found, bool(masks))
-        name = file.path.removesuffix(".json") if has_rival else file.split
+        name = file.path.removesuffix(".json") if is_ambiguous else file.split
         splits[name] = BuiltSplit(build, [file.path, *filter(None, [file.home])])
     if None not in splits:
         homes = [file.home for file in found if file.home]
         for folder in files.glob("*/") + (files.glob("images/*/") if "images/" not in homes else []):
             name = posixpath.basename(folder[:-1])
-            is_taken = name in splits or any(home.startswith(folder) for home in homes)
-            if re.fullmatch(r"(train|val|valid|test|unlabeled)(20\d\d)?", name) and not is_taken:
+            is_annotated = name in splits or any(home.startswith(folder) for home in homes)
+            if re.fullmatch(r"(train|val|valid|test|unlabeled)(20\d\d)?", name) and not is_annotated:
                 splits[name] = BuiltSplit(partial(_pictures_alone, files, name, folder), [folder])
     known = [file.path for file in found] + ["**" if file.home == "" else file.home or file.path for file in found]
     match = LayoutMatch(f"{chosen[0].path} lists its pictures and their annotations", splits, known)
     return match if named else split_lists.divided(files, match, chosen[0].home or "")
 
 
-def _could_be_part(files: FileView, target: str) -> bool:
-    """Whether what the user named may be the dataset or a split, so that no other JSON file near it is read."""
+def _may_be_dataset_or_split(files: FileView, target: str) -> bool:
+    """Whether the path that the user opened may be COCO's. If not, the JSON files near it are left unread."""
     top, is_folder, _ = target.partition("/")
     if not is_folder or split_in(top) or f"{top.lower()}/" in PICTURE_FOLDERS or split_lists.LIST_FOLDER.match(target):
         return True
@@ -86,9 +86,9 @@ def _annotation_files(files: FileView) -> list[str]:
     def among(*patterns: str) -> list[str]:
         paths = [path for pattern in patterns for path in files.glob(pattern)]
         paths.sort(key=lambda path: (path not in files.targets, not _OFFICIAL.fullmatch(posixpath.basename(path))))
-        is_any = any(_is_coco(files, path) for path in paths[:FILES_TRIED])
-        blank = [path for path in paths[:FILES_TRIED] if _is_emptied(files, path, is_any)]
-        return sorted({*blank, *(path for path in paths if is_any and _is_coco(files, path))})
+        has_coco = any(_is_coco(files, path) for path in paths[:FILES_TRIED])
+        blank = [path for path in paths[:FILES_TRIED] if _is_empty_annotation_file(files, path, has_coco)]
+        return sorted({*blank, *(path for path in paths if has_coco and _is_coco(files, path))})
 
     folders = [name for name in files.names() if name.endswith("/") and split_in(name)]
     return (
@@ -109,13 +109,13 @@ def _is_coco(files: FileView, path: str) -> bool:
     if re.fullmatch(
         rf"(instances|person_keypoints)_(default|(train|val)\d*)\.json|{ROBOFLOW}", posixpath.basename(path)
     ):
-        return True  # even if damaged, which must then be said
+        return True  # by its name alone, so that a damaged one raises and is not passed over
     head = _head(files, path).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     is_one_object = not head.startswith(b"[") and not re.match(rb"[^\n]*\}\s*\n\s*\{", head)
     return is_one_object and bool(_SIGNATURE.search(head) and _KEYS.search(head))
 
 
-def _is_emptied(files: FileView, path: str, has_others: bool) -> bool:
+def _is_empty_annotation_file(files: FileView, path: str, has_others: bool) -> bool:
     """Whether an empty file lies where the annotations of some pictures would, and is not one picture's own."""
     folder, name = path[: path.rfind("/") + 1], posixpath.basename(path)
     if files.head(path, 64).strip() or has_document_name(path):
@@ -124,7 +124,7 @@ def _is_emptied(files: FileView, path: str, has_others: bool) -> bool:
         return bool(split_in(name) or split_in(folder))
     if "" not in files.targets:
         return False
-    places = _described(files, path).folders
+    places = _coco_file(files, path).folders
     for other in files.names():  # any other data may be what describes the pictures
         is_own = any(own.startswith(other) for own in (path, *places)) or (other.endswith("/") and split_in(other))
         if not (is_own or other.endswith(".json") or kind_by_name(other) or has_document_name(other)):
@@ -134,7 +134,7 @@ def _is_emptied(files: FileView, path: str, has_others: bool) -> bool:
     return bool(stems) and without_extension(name) not in stems
 
 
-def _described(files: FileView, path: str) -> CocoFile:
+def _coco_file(files: FileView, path: str) -> CocoFile:
     folder, name = path[: path.rfind("/") + 1], posixpath.basename(path)
     task, stem = official.groups() if (official := _OFFICIAL.fullmatch(name)) else (TASKS[0], name[: -len(".json")])
     is_in_split = bool(folder) and not folder.lower().startswith("annotations")
@@ -169,7 +169,7 @@ def _pictures_alone(files: FileView, split: str, folder: str) -> Dataset:
 
 
 def _dataset(files: FileView, file: CocoFile, found: Sequence[CocoFile], masks: bool) -> Dataset:
-    from batchline.layouts import coco_json  # any folder with a JSON file is asked, and need not pay for this
+    from batchline.layouts import coco_json  # slow, and `find` runs for any folder with a JSON file
 
     if files.is_blank(file.path):
         raise Error(f"{files.location(file.path)} is empty. Export or download it again, or move it away.")

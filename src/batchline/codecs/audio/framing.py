@@ -1,4 +1,4 @@
-"""The frames of an MP3 file and the pages of an Ogg file, which are found without decoding."""
+"""Finding and checking MP3 frames and Ogg pages without decoding, and patching MP3 bytes for libsndfile."""
 
 import re
 import struct
@@ -54,7 +54,7 @@ def ogg_pages(data: Buffer) -> list[OggPage]:
     return pages
 
 
-def are_whole(data: Buffer, pages: list[OggPage]) -> bool:
+def ogg_pages_are_intact(data: Buffer, pages: list[OggPage]) -> bool:
     """Whether no page is lost or changed. A decoder drops such a page, and all later samples come early."""
     for number, page in enumerate(pages):
         # Ogg's checksum is zlib's with the bits of each byte in the other order, and no inversion at either end.
@@ -92,7 +92,7 @@ def mp3_size_field(data: Buffer) -> slice | None:
     return slice(at := tag.end() + 4 + 4 * (flags & 1), at + 4) if tag and flags & 2 else None
 
 
-def check_alike(data: Buffer, frames: list[int]) -> None:
+def check_mp3_frames_alike(data: Buffer, frames: list[int]) -> None:
     """Raise unless these MP3 frames have one rate and channel count. libsndfile would stop where those change."""
     if len({(data[at + 1] | 1, data[at + 2] & 0x0C, data[at + 3] >= 0xC0) for at in frames}) > 1:
         raise UnreadFormatError(_JOINED_MP3)
@@ -112,7 +112,7 @@ def with_mp3_length(data: Buffer) -> Buffer:
             raise UnreadFormatError(_JOINED_MP3)
     if mp3_states_length(data):
         return data
-    check_alike(data, frames := list(mp3_frames(data, start)))
+    check_mp3_frames_alike(data, frames := list(mp3_frames(data, start)))
     bitrates = [data[frame + 2] >> 4 for frame in frames]
     if len(set(bitrates)) < 2:
         return data
@@ -141,7 +141,10 @@ def mp3_frames(data: Buffer, start: int) -> Iterator[int]:
 
 
 def silence_mp3_frames(data: bytearray, bounds: list[int]) -> None:
-    """Make frames decode to nothing. Each still points back as far as it can, or the decoder would drop those bytes."""
+    """Make the frames between `bounds` decode to silence, and keep the data that later frames store in them.
+
+    Each says that its own data begins as far back as it can. Otherwise the decoder would drop those bytes.
+    """
     held = 0
     for start, end in pairwise(bounds):
         side, size = start + (4 if data[start + 1] & 1 else 6), _mp3_side_bytes(data[start : start + 4])

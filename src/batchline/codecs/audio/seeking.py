@@ -27,14 +27,14 @@ from batchline.codecs.audio.flac import FlacStream, flac_stream, is_worth_decodi
 from batchline.codecs.audio.framing import (
     MP3_RESERVOIR,
     OggPage,
-    are_whole,
-    check_alike,
+    check_mp3_frames_alike,
     id3_size,
     mp3_frame_size,
     mp3_frames,
     mp3_size_field,
     mp3_states_length,
     ogg_pages,
+    ogg_pages_are_intact,
     silence_mp3_frames,
     with_mp3_length,
 )
@@ -165,7 +165,7 @@ class _Mp3Recording(Recording):
         tagged, starts = with_mp3_length(data), list(mp3_frames(data, id3_size(data)))
         if len(starts) < 2 * MP3_GROUP:
             raise SeekError
-        check_alike(data, starts)
+        check_mp3_frames_alike(data, starts)
         # A first frame that states the length also tells the decoder how many samples to drop at the start.
         tag_start = id3_size(tagged)
         tag_size = mp3_frame_size(tagged[tag_start : tag_start + 4]) if mp3_states_length(tagged) else 0
@@ -208,7 +208,7 @@ class _OggRecording(Recording):
     """`starts` are the bytes at which pages begin, and `times` how many samples come before each. Both have an end."""
 
     def __init__(self, data: Buffer, pages: list[OggPage], times: dict[int, int]) -> None:
-        if not (header := stated_header(data)) or len(times) < 3 or not are_whole(data, pages):
+        if not (header := stated_header(data)) or len(times) < 3 or not ogg_pages_are_intact(data, pages):
             raise SeekError
         super().__init__(header)
         self.starts, self.times = np.array([*times, len(data)]), np.array([*times.values(), 1 << 62])

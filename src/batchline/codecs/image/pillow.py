@@ -53,7 +53,7 @@ class PillowPicture(Picture):
     def __init__(self, data: Buffer, suffix: str, orientation: Orientation | None = None) -> None:
         self.suffix = suffix
         with _as_undecodable():
-            self.data = _first_frame_only(data) if suffix == ".gif" else data
+            self.data = _gif_that_opens_without_allocating(data) if suffix == ".gif" else data
             if suffix == ".webp" and data[12:16] == b"VP8X":  # libwebp allocates this canvas when the file is opened
                 check_size(*(1 + int.from_bytes(data[at : at + 3], "little") for at in (27, 24)))
             self.unread: ImageFile | None = _image_class(suffix)(io.BytesIO(self.data))
@@ -72,7 +72,7 @@ class PillowPicture(Picture):
 
 
 def converted(pixels: Pixels, mode: str, is_cmyk: bool = False) -> Pixels:
-    """Native uint8 pixels in any mode."""
+    """Convert uint8 pixels, with the channels that their file has, to `mode`."""
     if mode == "native" or (pixels.shape[2:] == CHANNELS[mode] and not is_cmyk):
         return pixels
     if mode == "rgb" and pixels.ndim == 2:
@@ -121,7 +121,7 @@ def _image_class(suffix: str) -> type["ImageFile"]:
 
 
 def _load_whole(image: "ImageFile", data: Buffer) -> None:
-    """`image.load()`, which neither LOAD_TRUNCATED_IMAGES nor MAX_IMAGE_PIXELS bears on."""
+    """`image.load()`, with the same result whatever LOAD_TRUNCATED_IMAGES and MAX_IMAGE_PIXELS are."""
     import PIL.ImageFile
 
     # `frombytes` runs the same decoders, and reports what they say. The libraries of WebP and AVIF are strict anyway.
@@ -151,10 +151,10 @@ def _check_jpeg_tiles(tags: Any, data: Buffer) -> None:
             raise damaged("its pixels end early")
 
 
-def _first_frame_only(gif: Buffer) -> bytes:
-    """The GIF with a screen that covers its first frame, and with no plan for removing that frame.
+def _gif_that_opens_without_allocating(gif: Buffer) -> bytes:
+    """The GIF with its canvas enlarged to cover the first frame, and that frame's disposal method cleared.
 
-    Pillow consults MAX_IMAGE_PIXELS, and allocates, when it has to see to either while it opens the file.
+    Otherwise Pillow handles both while it opens the file, and then allocates pixels and checks MAX_IMAGE_PIXELS.
     """
     data = bytearray(gif)
     width, height, flags = struct.unpack_from("<HHB", data, 6)

@@ -1,4 +1,4 @@
-"""Frames as MP4 files that decode to the very same values, and stored videos with changed frames."""
+"""Writing videos: frames as lossless MP4, and a stored video again with each frame changed, as by a resize."""
 
 import io
 from collections.abc import Callable
@@ -20,7 +20,7 @@ BT601 = 6  # the colour matrix that RGB frames are converted by
 
 
 def encode_videos(videos: Any, field: Field, file_type: str, quality: int | None) -> list[bytes]:
-    """The rows of a video field of uint8 RGB as files."""
+    """Each row of a uint8 RGB video field as a lossless MP4. The last two arguments matter only to other media."""
     return [_encode(np.moveaxis(video, 1, -1) if field.channels_first else video) for video in videos]
 
 
@@ -38,6 +38,7 @@ def _encode(video: NDArray[np.uint8]) -> bytes:
 def transcoded(files: Blobs, row: int, change: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]) -> bytes:
     """A stored video with each upright frame changed, as H.264 with the same times and the very same sound."""
     av, videos, file = require("av", "video"), EncodedVideos(files), io.BytesIO()
+    # The file is opened twice, so that its frames and its sound can each be read at their own pace.
     with videos.opened(row, whole=True) as seen, videos.opened(row) as heard:
         track, sound = PictureTrack(seen), heard.stream("audio")
         tick, rate = seen.stream("video").time_base, seen.stream("video").average_rate or FRAME_RATE

@@ -19,8 +19,8 @@ from batchline.storage.records import RecordField, Records, RecordTexts, record_
 
 LABEL_NAMES = ("label", "labels", "y", "target", "targets")
 CLASS_LIST_NAMES = ("classes", "class_names", "label_names", "target_names", "list_classes")
-UNNAMED = "data"
-NAMELESS = "arr_0"  # what NumPy calls an array that is saved without a name
+DEFAULT_FIELD = "data"
+NAMELESS_ARRAY = "arr_0"  # what NumPy calls an array that is saved without a name
 _SPLIT = re.compile(
     rf"(?P<before>(?:.*[\W_])?[xy]?)(?P<split>{'|'.join(SPLITS)})(?:_?set)?(?P<after>[xy]?(?:[\W_].*)?)", re.IGNORECASE
 )
@@ -43,7 +43,7 @@ def split_and_field(name: str) -> tuple[str | None, str]:
     if (match := _SPLIT.fullmatch(name)) is None:
         return None, name
     rest = (part.strip("_-./ ") for part in match.group("before", "after"))
-    return SPLITS.get(match["split"].lower()), "_".join(filter(None, rest)) or UNNAMED
+    return SPLITS.get(match["split"].lower()), "_".join(filter(None, rest)) or DEFAULT_FIELD
 
 
 def splits(names: Iterable[str]) -> list[str]:
@@ -123,7 +123,7 @@ def _fields(arrays: NamedArrays, split: str | None, wanted: Sequence[str] | None
             (extras if is_extra else fields)[name if field in fields else field] = array
     counts = {array.rows for array in fields.values()}
     fields |= {name: array for name, array in extras.items() if counts <= {array.rows} and name not in fields}
-    return {UNNAMED: fields[NAMELESS]} if list(fields) == [NAMELESS] else fields
+    return {DEFAULT_FIELD: fields[NAMELESS_ARRAY]} if list(fields) == [NAMELESS_ARRAY] else fields
 
 
 def _class_names(arrays: NamedArrays, fields: Mapping[str, StoredArray]) -> list[str] | None:

@@ -16,7 +16,7 @@ from batchline.core.field import Field
 from batchline.core.progress import progress
 from batchline.dataset.dataset import Dataset
 from batchline.formats.arrays import named_arrays
-from batchline.formats.arrays.named_arrays import LABEL_NAMES, NAMELESS, UNNAMED
+from batchline.formats.arrays.named_arrays import DEFAULT_FIELD, LABEL_NAMES, NAMELESS_ARRAY
 from batchline.formats.arrays.stored_arrays import HeaderParts, StoredArray, declared_array
 from batchline.formats.base import Destination, Source
 from batchline.formats.split_names import SPLITS, canonical, split_in, words
@@ -69,15 +69,15 @@ def splits(source: Source) -> list[str]:
 def open(source: Source, *, arrays: Sequence[str] | None = None) -> Dataset:
     """`arrays` names the arrays of an .npz to read."""
     files = [_arrays(file) for file in source.files]
-    if arrays is None and all(list(own) == [NAMELESS] for own in files):
-        return named_arrays.dataset(_parts(source.files, [own[NAMELESS] for own in files]), source)
+    if arrays is None and all(list(own) == [NAMELESS_ARRAY] for own in files):
+        return named_arrays.dataset(_shards(source.files, [own[NAMELESS_ARRAY] for own in files]), source)
     return named_arrays.open(source, files, arrays)
 
 
 def header(file: File) -> HeaderParts:
     """The parts of the header, for `batchline info`."""
     if not _is_npz(file):
-        return _npy_parts(file)
+        return _npy_header_parts(file)
     name_size = LOCAL_HEADER.unpack(file.read(0, LOCAL_HEADER.size))[1]
     return [(0, 4, "zip signature"), (8, 2, "compression method"), (LOCAL_HEADER.size, name_size, "first array's name")]
 
@@ -99,7 +99,7 @@ def _members(file: File) -> dict[str, File]:
 
 def _arrays(file: File) -> named_arrays.NamedArrays:
     if not _is_npz(file):
-        return {NAMELESS: _array(file)}
+        return {NAMELESS_ARRAY: _array(file)}
     arrays: dict[str, StoredArray | Error] = {}
     for name, member in _members(file).items():
         try:
@@ -109,8 +109,8 @@ def _arrays(file: File) -> named_arrays.NamedArrays:
     return arrays
 
 
-def _parts(files: Sequence[File], found: Sequence[StoredArray | Error]) -> list[dict[str, StoredArray]]:
-    """Files of one array each follow each other as rows, unless names such as x.npy and y.npy make them fields."""
+def _shards(files: Sequence[File], found: Sequence[StoredArray | Error]) -> list[dict[str, StoredArray]]:
+    """Each shard's arrays, by field. A file is a shard of its own, unless names such as x.npy and y.npy pair up."""
     arrays = []
     for array in found:
         if isinstance(array, Error):
@@ -118,26 +118,26 @@ def _parts(files: Sequence[File], found: Sequence[StoredArray | Error]) -> list[
         if not array.shape:
             raise Error(f"{array.name} holds a single value, which has no rows. Open the other files without it.")
         arrays.append(array)
-    named = [_field_and_part(file) for file in files]
+    named = [_field_and_shard(file) for file in files]
     fields = {field for field, _ in named}
     if len(fields) == 1 or fields.isdisjoint(INPUT_NAMES + LABEL_NAMES):
-        return [{"label" if fields <= {"label", "labels"} else UNNAMED: array} for array in arrays]
-    parts: dict[tuple[str, ...], dict[str, StoredArray]] = {}
+        return [{"label" if fields <= {"label", "labels"} else DEFAULT_FIELD: array} for array in arrays]
+    shards: dict[tuple[str, ...], dict[str, StoredArray]] = {}
     for (field, (folder, *rest)), array in zip(named, arrays, strict=True):
-        part = (folder if len(fields) < len(files) else "", *rest)
-        if (other := parts.setdefault(part, {}).setdefault(field, array)) is not array:
+        shard = (folder if len(fields) < len(files) else "", *rest)
+        if (other := shards.setdefault(shard, {}).setdefault(field, array)) is not array:
             raise Error(f"{other.name} and {array.name} are named alike. Open the one that you mean.")
-    return list(parts.values())
+    return list(shards.values())
 
 
-def _field_and_part(file: File) -> tuple[str, tuple[str, ...]]:
+def _field_and_shard(file: File) -> tuple[str, tuple[str, ...]]:
     """("x", (its folder, "train", "2")) for x_train_2.npy."""
     stem = posixpath.splitext(posixpath.basename(file.path))[0]
     split, rest = named_arrays.split_and_field(stem)
     letters = [word for word in words(rest) if not word.isdigit() and word not in SPLITS]
     field = next(([word] for names in (LABEL_NAMES, INPUT_NAMES) for word in letters if word in names), letters)
-    part = [canonical(word) for word in words(rest) if word not in field]
-    return "_".join(field) or UNNAMED, (posixpath.dirname(file.name), split or "", *part)
+    shard = [canonical(word) for word in words(rest) if word not in field]
+    return "_".join(field) or DEFAULT_FIELD, (posixpath.dirname(file.name), split or "", *shard)
 
 
 def write(ds: Dataset, out: Destination) -> dict[str, str]:
@@ -166,7 +166,7 @@ def _stored_dtype(name: str, field: Field, extent: Extent) -> np.dtype[Any]:
 
 def _stored_name(name: str, position: int, ds: Dataset) -> str:
     """The field's own name, unless `open` would read something into it."""
-    is_special = name == NAMELESS or named_arrays.split_and_field(name)[0] in ("train", "test")
+    is_special = name == NAMELESS_ARRAY or named_arrays.split_and_field(name)[0] in ("train", "test")
     if re.fullmatch(r"\w[\w .-]{0,99}", name) and not is_special:
         return name
     return next(stored for n in range(len(ds.fields) + 1) if (stored := f"field{'_' * n}{position}") not in ds.fields)
@@ -185,7 +185,7 @@ def _array(file: File) -> StoredArray:
     return stored
 
 
-def _npy_parts(file: File) -> HeaderParts:
+def _npy_header_parts(file: File) -> HeaderParts:
     start, dtype, shape, is_fortran = parse(file.head(MOST_HEADER_BYTES), file.name)
     major, minor = file.head(8)[6:]
     text_start = 10 if major == 1 else 12

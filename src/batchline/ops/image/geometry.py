@@ -1,4 +1,4 @@
-"""Geometric ops: resizing, cropping and flipping. Each draws its geometry apart from rendering it."""
+"""Geometric ops: resizing, cropping and flipping. They only change each row's plan, which `renderer` then draws."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ FILTERS = {
 
 
 class PlannedOp(GeometricOp, FusingOp):
-    """A geometric op that keeps the axes upright, and so is a change of plan. A subclass gives `move`."""
+    """A geometric op that neither rotates nor shears. A subclass gives `move`, which changes each row's plan."""
 
     changes_plans = True
 
@@ -270,7 +270,7 @@ class RandomFlip(PlannedOp):
         return height, width
 
     def output(self, field: Field) -> Field:
-        AxisOrder.of(field)
+        AxisOrder.of(field)  # raises unless the field holds images
         return field
 
     def move(self, plans: Plans, seeds: Any) -> None:
