@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 # Code comes first, so that what looks like a link inside it is passed over.
-CODE_OR_LINK = re.compile(r"```.*?```|`[^`\n]*`|(?<=\]\()(?![a-z]+:)(?P<path>[^)#\s]+)", re.DOTALL)
+CODE_OR_LINK = re.compile(r"(`{3,}).*?\1|`[^`\n]*`|(?<=\]\()(?![a-z]+:)(?P<path>[^)#\s]+)", re.DOTALL)
 PICTURES = {".gif", ".jpg", ".png", ".svg", ".webp"}
 
 

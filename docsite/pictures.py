@@ -13,8 +13,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import batchline as bl
 from batchline.cli.shapes import SHAPES, write_shapes
+from docsite import ROOT
 
-OUT = Path(__file__).parents[1] / "docs/images"
+OUT = ROOT / "docs/images"
 FONT, INK, GAP, MARGIN = ImageFont.load_default(15), (30, 34, 40), 6, 16
 
 

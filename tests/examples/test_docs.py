@@ -1,7 +1,6 @@
 """The code on the reference's pages runs as it is written."""
 
 import gzip
-import re
 import tarfile
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-ROOT = Path(__file__).parents[2]
+from tests.examples.pages import blocks
 
 
 @pytest.fixture
@@ -34,10 +33,9 @@ def users_folder(tmp_path, monkeypatch):
 
 
 def run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    names = {}
-    exec("\n".join(blocks), names)
+    code, names = blocks(page, "python"), {}
+    assert code
+    exec("\n".join(code), names)
     return names
 
 
@@ -49,9 +47,3 @@ def test_pages_that_need_no_files(page):
 def test_old_recipes(users_folder):
     assert run("docs/reference/old-recipes.md")["labels"].tolist() == list(range(9))
     assert len(list(Path("digits").rglob("*.png"))) == 9
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +15,8 @@ from batchline.layouts import table
 from batchline.layouts.base import BuiltSplit, LayoutMatch
 from batchline.opening.discovery import find_catalog
 from tests.dataset_files import names, numbers
+from tests.examples.pages import blocks
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference" / "custom-formats.md"
 LISTS = {
     "lists/breeds.txt": b"\xef\xbb\xbfpug\r\nakita\r\n",
     "lists/train.txt": b"b pug\na akita\n\n",
@@ -37,7 +36,7 @@ def install(monkeypatch):
 @pytest.fixture
 def kennel(make, monkeypatch):
     """The files of the example, with its layout in the table."""
-    module, entry = re.findall(r"```python\n(.*?)```", PAGE.read_text().partition("## Adding a layout")[2], re.DOTALL)
+    module, entry = blocks("docs/reference/custom-formats.md", "python")[2:]
     exec(module, vars(code := types.ModuleType("kennel")))
     monkeypatch.setitem(sys.modules, "batchline.layouts.kennel", code)
     monkeypatch.setattr(table, "LAYOUTS", [*table.LAYOUTS, eval(entry.strip().rstrip(","), vars(table))])

@@ -1,7 +1,7 @@
 """What `make docs` hands to the site's generator, and the API reference."""
 
 import batchline as bl
-from docsite import api
+from docsite import ROOT, api
 from docsite.pages import collect, navigation_faults
 
 API = api.PAGE.read_text(encoding="utf-8")
@@ -12,6 +12,11 @@ def repository(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(text.encode())
     return root
+
+
+def test_every_link_and_every_entry_of_the_navigation_leads_to_a_file():
+    contents, broken = collect(ROOT)
+    assert broken + navigation_faults((ROOT / "mkdocs.yml").read_text(encoding="utf-8"), contents) == []
 
 
 def test_files_outside_the_manual_become_pages(tmp_path):
@@ -41,6 +46,11 @@ def test_broken_links_are_named_and_code_is_passed_over(tmp_path):
         "README.md links to gone.png, which does not exist.",
         "docs/a.md links to b.md, which does not exist.",
     ]
+
+
+def test_a_linked_file_may_hold_a_fence_of_its_own(tmp_path):
+    files = {"README.md": "[x](x.py)", "x.py": 'FENCE = "```"\nops[0](image)\n'}
+    assert collect(repository(tmp_path, files))[1] == []
 
 
 def test_the_navigation_and_the_pages_must_agree():

@@ -1,22 +1,15 @@
-import re
-from pathlib import Path
-
 import pytest
 
 import batchline as bl
 from batchline.formats import registry
-
-PAGE = Path(__file__).parents[2] / "docs" / "reference" / "custom-formats.md"
+from tests.examples.pages import blocks
 
 
 def test_the_example_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_registered", {})
     names = {}
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text().partition("## Adding a layout")[0], re.DOTALL)),
-        names,
-    )
+    exec("\n".join(blocks("docs/reference/custom-formats.md", "python")[:2]), names)
     ds = names["ds"]
     assert list(ds["label"]) == [1, 0]
     assert ds.fields["label"].classes == ["high", "low"]
