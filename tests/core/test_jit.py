@@ -48,6 +48,7 @@ def test_processes_that_start_together_compile_once(launch):
     assert sorted(map(output, [launch() for _ in range(3)])) == ["10 compiled", "10 loaded", "10 loaded"]
 
 
+@pytest.mark.posix("flock")
 def test_processes_need_no_lock(launch, cache_folder):
     main = f"""
 import errno, fcntl
@@ -75,6 +76,7 @@ def test_kernels_run_where_the_cache_cannot_be_written(launch, tmp_path):
     assert output(launch(BATCHLINE_CACHE=str(tmp_path / "file" / "cache"))) == "10 compiled"
 
 
+@pytest.mark.posix("file modes")
 @pytest.mark.parametrize("variable", ["BATCHLINE_CACHE", "NUMBA_CACHE_DIR"])
 def test_the_cache_is_private_and_leaves_other_files(launch, tmp_path, variable):
     home = tmp_path / "home"
@@ -144,6 +146,7 @@ except bl.Error as error:
     assert first == "False 8" and "unset NUMBA_DISABLE_JIT" in second
 
 
+@pytest.mark.posix("signals")
 def test_ctrl_c_inside_one_of_llvms_callbacks_ends_the_program(launch):
     """The compiler never returns from the callback, so the program can end only by not waiting for it."""
     main = f"""
@@ -164,6 +167,7 @@ if sys.argv[1:]:
     assert [output(launch(main)) for _ in range(2)] == ["10 compiled", "10 loaded"]
 
 
+@pytest.mark.posix("fork")
 def test_a_child_forked_during_a_compilation_can_compile(launch):
     main = """
 import os, signal, threading

@@ -9,6 +9,8 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import batchline as bl
@@ -129,6 +131,19 @@ def test_export_keeps_bytes_avoids_reserved_names_and_spares_its_source(make):
     assert not folders & {"con", "nul"}
     with pytest.raises(bl.Error, match="would destroy"):
         bl.export(copy, out, "png", overwrite=True)
+
+
+def test_a_hollow_file_reads_as_zeros(tmp_path):
+    with open(tmp_path / "hollow", "w+b") as file:
+        system.make_hollow(file.fileno(), 1 << 20)
+        file.write(AWKWARD)
+    assert (tmp_path / "hollow").read_bytes() == AWKWARD.ljust(1 << 20, b"\0")
+
+
+def test_times_in_utc_need_no_database_of_zones(tmp_path):
+    times = pa.array([0, 1_700_000_000_123], pa.timestamp("ms", "UTC"))
+    pq.write_table(pa.table({"when": times, "number": [1, 2]}), tmp_path / "a.parquet")
+    assert list(bl.open(tmp_path / "a.parquet")["when"]) == ["1970-01-01 00:00:00.000Z", "2023-11-14 22:13:20.123Z"]
 
 
 def test_a_process_is_alive_until_it_ends():

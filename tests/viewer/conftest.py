@@ -1,7 +1,9 @@
 import json
+import os
 import urllib.error
 import urllib.parse
 import urllib.request
+from importlib.util import find_spec
 
 import browser
 import pytest
@@ -55,9 +57,8 @@ def serve():
 
 @pytest.fixture(scope="module")
 def window():
-    pytest.importorskip("selenium")
-    if not all(browser.programs()):
-        pytest.skip("needs the programs chromium and chromedriver")
+    if not (find_spec("selenium") and all(browser.programs())):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs selenium, chromium and chromedriver")
     window = browser.Page()
     yield window
     window.driver.quit()

@@ -66,6 +66,10 @@ if sys.platform != "win32":
         """Delete a file, which may be open, and free its name at once."""
         os.unlink(path)
 
+    def make_hollow(descriptor: int, size: int) -> None:
+        """Give an empty file a size, without writing to the disk."""
+        os.ftruncate(descriptor, size)
+
     def memory_file() -> SharedFile:
         """A file with no name, so that no kill leaves it behind."""
         import tempfile
@@ -133,6 +137,7 @@ else:
     ROOTS = b"/", *(f"{drive}:/".encode() for drive in string.ascii_letters)
     READ, WRITE, SYNCHRONIZE, SHARE_ALL, OPEN_EXISTING, FOLDERS_TOO = 1 << 31, 1 << 30, 1 << 20, 7, 3, 1 << 25
     ACCESS_DENIED, END_OF_FILE, STILL_RUNNING, LARGEST_READ = 5, 38, 258, 1 << 30
+    SET_SPARSE, END_OF_FILE_INFO = 0x900C4, 6
     BUSY_SECONDS = 0.01, 0.05, 0.2, 0.5, 1  # a virus scanner or an indexer holds new files for a moment
     WAITING_ALLOWANCE = 6  # Windows has no timer of processor time, and the clock also counts waits for the disk
 
@@ -216,6 +221,13 @@ else:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         os.rename(path, aside := os.path.join(os.path.dirname(os.fsdecode(path)), f".{os.urandom(8).hex()}"))
         os.unlink(aside)
+
+    def make_hollow(descriptor: int, size: int) -> None:
+        """`os.ftruncate` would write every zero. So does a disk that has no sparse files."""
+        handle = c_void_p(handle_of(descriptor))
+        _kernel32.DeviceIoControl(handle, SET_SPARSE, None, 0, None, 0, ctypes.byref(c_uint32()), None)
+        if not _kernel32.SetFileInformationByHandle(handle, END_OF_FILE_INFO, ctypes.byref(c_int64(size)), 8):
+            raise _failure()
 
     class _TemporaryFile(io.FileIO):
         def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:

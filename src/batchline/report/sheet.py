@@ -34,6 +34,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 SYSTEM_FONTS = (
     *("DejaVuSans.ttf", "NotoSans-Regular.ttf", "NotoSansCJK-Regular.ttc", "DroidSansFallbackFull.ttf"),
     *("wqy-microhei.ttc", "NotoSansDevanagari-Regular.ttf", "NotoSansThai-Regular.ttf", "Arial Unicode.ttf"),
+    *("segoeui.ttf", "msyh.ttc", "malgun.ttf", "Nirmala.ttf", "Nirmala.ttc", "LeelawUI.ttf"),  # Windows' own
 )
 NO_SUCH_CHARACTER = "\U0010ffff"
 

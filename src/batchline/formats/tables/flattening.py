@@ -309,6 +309,10 @@ def _as_strings(array: Any) -> Any:
             None if value is None else json.dumps(value, ensure_ascii=False, default=str) for value in array.to_pylist()
         )
         return pa.array(texts, pa.large_string())
+    if getattr(array.type, "tz", None) == "UTC":  # Arrow would look it up in a database, which Windows may lack
+        import pyarrow.compute as pc
+
+        return pc.replace_substring_regex(array.view(pa.timestamp(array.type.unit)).cast(pa.large_string()), "$", "Z")
     return array.cast(pa.large_binary() if is_bytes(array.type) else pa.large_string())
 
 

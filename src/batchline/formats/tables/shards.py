@@ -16,7 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.field import Shape
 from batchline.core.hashing import digest
 from batchline.core.rows import Rows, Segments
-from batchline.core.system import path_of
+from batchline.core.system import make_hollow, path_of
 from batchline.storage import cache
 from batchline.storage.cached_file import CachedFile
 from batchline.storage.files import DiskFile, File
@@ -237,7 +237,7 @@ def _with_holes(file: File, ranges: Rows) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         try:
             copy = stack.enter_context(tempfile.TemporaryFile(dir=cache_folder("partial")))
-            copy.truncate(file.size)
+            make_hollow(copy.fileno(), file.size)
             for part in np.split(ranges, np.flatnonzero(np.diff(ranges[:, 1].cumsum() // FETCHED_BYTES)) + 1):
                 chunks = reader.read(np.zeros(len(part), np.int64), part[:, 0], part[:, 1])
                 for offset, chunk in zip(part[:, 0].tolist(), chunks, strict=True):
