@@ -14,6 +14,7 @@ from batchline.core.errors import Error, RecordError
 from batchline.core.field import ANNOTATIONS, NO_IMAGE, Field, Link
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.views import Retyped
+from batchline.dataset.lineage import ops_of
 
 IMAGE, MASK = "image", "mask"
 USUAL_ENTRIES = ("labels", "crowd", "iscrowd", "difficult", "category_id", "area")
@@ -86,9 +87,7 @@ def has_moved(column: Column, *, at_random: bool = False) -> bool:
 
 def moves_behind(column: Column) -> list[Any]:
     """The geometric ops that the column's values have been through."""
-    holders = [getattr(part, "renderer", part) for part in walk(column)]  # a pass holds several ops, a column one
-    ops = [op for holder in holders for op in getattr(holder, "ops", [getattr(holder, "op", None)])]
-    return [op for op in ops if getattr(op, "moves_pixels", False)]
+    return [op for part in walk(column) for op in ops_of(part) if getattr(op, "moves_pixels", False)]
 
 
 def refuse_left_behind(columns: NamedColumns) -> None:

@@ -52,6 +52,7 @@ def map_samples(columns: Mapping[str, Column], op: Op) -> dict[str, Column]:
         if len(settled) == len(results):
             break
     _check_nothing_lost(op, columns, mapped)
+    function.result_fields = [column.field for column in mapped.values()]
     return {name: mapped[name] for name in function.result_names}
 
 
@@ -72,6 +73,7 @@ class SampleFunction(DerivedColumn):
         super().__init__(list(columns.values()), BYTES, steps=[] if op.pure else [step], count=None, **traits)
         self.op, self.call, self.names = op, FunctionCaller(op), list(columns)
         self.result_names: dict[str, None] = {}  # in order, and quick to compare
+        self.result_fields: list[Field] = []
         self.kept_rates: dict[str, tuple[str, int]] = {}  # for results taken to have an input's rate: which, and that
 
     def read(self, rows: Rows, keys: Keys) -> list[Any]:
