@@ -69,8 +69,18 @@ class Page:
         self.until(f"$({selector!r}).checkVisibility() && $({selector!r}).innerText.includes({text!r})")
 
     def click(self, selector):
+        """The page may replace the element, or still cover it, between its being found and being clicked."""
+        from selenium.common import exceptions as errors
+        from selenium.webdriver.support.wait import WebDriverWait
+
         self.until(f"$({selector!r}).checkVisibility()")
-        self.driver.find_element("css selector", selector).click()
+        passing = [
+            errors.StaleElementReferenceException,
+            errors.ElementClickInterceptedException,
+            errors.ElementNotInteractableException,
+        ]
+        wait = WebDriverWait(self.driver, PATIENCE_SECONDS, 0.02, passing)
+        wait.until(lambda driver: driver.find_element("css selector", selector).click() or True, selector)
 
     def press(self, *keys):
         """Keys by Selenium's names, such as ENTER, or else text to type."""
