@@ -8,15 +8,18 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.parse
 import webbrowser
 
 import numpy as np
 import pytest
 import soundfile
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import batchline as bl
+from batchline.cli.view import view
 from batchline.viewer.api import ViewerApi
 from batchline.viewer.search import RowFilter, RowSearch
 
@@ -64,7 +67,7 @@ def test_a_bad_question_gets_its_cause(serve, question, query, cause):
 def test_the_browser_gets_a_ticket_that_works_once(monkeypatch, client_of):
     opened = queue.Queue()
     monkeypatch.setattr(webbrowser, "open", opened.put)
-    with bl.view(SMALL, block=False) as viewer:
+    with bl.view(SMALL, browser=True, block=False) as viewer:
         client, address = client_of(viewer.url), opened.get()
         assert client.token not in address
         statuses = [client.get("/", token="", ticket=address.partition("ticket=")[2])[0] for _ in range(2)]
@@ -87,7 +90,33 @@ def test_a_busy_port_and_other_mistakes():
         bl.view("photos/")
 
 
-def test_sound_is_served_exactly_and_in_ranges(serve, tmp_path):
+def test_a_cell_that_is_run_again_takes_its_port_back(client_of):
+    with bl.view(SMALL, browser=False, block=False) as first:
+        port = urllib.parse.urlsplit(first.url).port
+        with bl.view(SMALL[:1], port=port, browser=False, block=False) as second:
+            first.close()
+            assert client_of(second.url).ask("overview")["splits"] == [{"name": "", "rows": 1}]
+            assert client_of(first.url).get("/")[0] == 403
+
+
+def test_a_request_that_is_too_long_leaves_no_traceback(serve, caplog):
+    assert serve(SMALL).get("/api/count", q="x" * 9000)[0] == 400
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_ids_that_are_numbers(serve):
+    client = serve(bl.Dataset(SMALL.columns, ids=[10, 20, 30]).select("image"))
+    assert all("pictures" in card for card in client.ask("cards", count=3))
+    assert client.ask("row", row=1)["id"] == "20" and client.ask("count", q="30", row=2) == {"count": 1, "place": 0}
+
+
+@pytest.mark.parametrize(("dtype", "shown_as"), [(np.uint8, "pictures"), (np.int32, "cells")])
+def test_tokens_of_a_square_length_are_no_picture(serve, dtype, shown_as):
+    assert shown_as in serve(bl.Dataset({"x": np.ones((1, 1024), dtype)})).ask("cards", count=1)[0]
+
+
+def test_sound_is_served_exactly_and_in_ranges(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("batchline.viewer.routes.PART_BYTES", 300)
     samples = np.random.default_rng(0).integers(-3000, 3000, (500, 2), np.int16)
     soundfile.write(tmp_path / "a.flac", samples, 22_050)
     client = serve(bl.open(tmp_path))
@@ -96,6 +125,7 @@ def test_sound_is_served_exactly_and_in_ranges(serve, tmp_path):
     assert rate == 22_050 and np.array_equal(heard, samples)
     for wanted, part in [("10-19", whole[10:20]), ("2000-", whole[2000:]), ("-5", whole[-5:])]:
         assert client.get("/api/media", {"Range": f"bytes={wanted}"}, field="audio")[::2] == (206, part)
+    assert client.get("/api/media", {"Range": "bytes=0-"}, field="audio")[::2] == (206, whole[:300])
     assert client.get("/api/media", {"Range": "bytes=9999-"}, field="audio")[0] == 416
 
 
@@ -183,16 +213,16 @@ def test_search_agrees_with_a_loop(rows, data):
 def test_the_command(tmp_path, client_of):
     np.save(tmp_path / "images.npy", np.asarray(SMALL["image"]))
     (tmp_path / "train.py").write_text("print('noise')\nprepare = lambda ds: ds[1:]", "utf-8")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    words = f"view images.npy --port {port} --no-browser --op Invert() --pipeline train.py:prepare".split()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = CliRunner().invoke(view, [str(tmp_path / "images.npy"), "--port", str(taken.getsockname()[1])])
+    assert "cannot be used" in str(refused.exception)
+    words = ["view", "images.npy", "--no-browser", "--op", "Invert()", "--pipeline", "train.py:prepare"]
     start = "import signal, batchline.cli.main as cli; signal.signal(2, signal.default_int_handler); cli.main()"
     with subprocess.Popen(
         [sys.executable, "-c", start, *words], cwd=tmp_path, stdout=subprocess.PIPE, text=True
     ) as run:
         try:
             client = client_of(run.stdout.readline().strip())
-            assert client.origin == f"http://127.0.0.1:{port}"
             assert client.ask("overview") == {"title": "images.npy", "splits": [{"name": "", "rows": 2}]}
             assert list(client.ask("split")["pipeline"]["ops"].values()) == [["Invert()"]]
             run.send_signal(signal.SIGINT)

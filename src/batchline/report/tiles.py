@@ -109,7 +109,7 @@ class RowPainter:
         clips = [value for value in sample.values() if isinstance(value, Clip) and value.rate]
         note = ", ".join([f"#{row}", *(f"{round(len(clip.stored) / clip.rate, 3):g} s" for clip in clips)])
         if self.label is None:
-            file = self.ds.ids[row].rpartition("/")[2]
+            file = str(self.ds.ids[row]).rpartition("/")[2]
             return Tile(row, pictures, None, "" if file.rpartition(":")[2].isdigit() else printable(file), note)
         label = int(sample[self.label])
         return Tile(row, pictures, label, printable(class_name(self.ds[self.label].field, label)), note)

@@ -53,7 +53,7 @@ class ViewerApi:
 
     def row(self, query: Query) -> Json:
         split, key = self._split(query), _number(query, "key")
-        maker = split.draws if key and split.draws else split.originals
+        maker = split.maker(key)
         return row_details(maker.ds, split.checked(_number(query, "row")), key, is_table=maker.is_table)
 
     def problems(self, query: Query) -> Json:
@@ -73,11 +73,11 @@ class ViewerApi:
     def media(self, query: Query) -> tuple[BinaryIO, str]:
         split, key = self._split(query), _number(query, "key")
         row = split.checked(_number(query, "row"))
-        return self.player.open(split.dataset(key), query.get("field", ""), row, key, "converted" in query)
+        return self.player.open(split.maker(key).ds, query.get("field", ""), row, key, "converted" in query)
 
     def _named_cards(self, name: str | None, rows: Rows) -> list[Json]:
         split = self.splits[name or ""]
-        return [card | {"split": name or "", "id": split.original.ids[card["row"]]} for card in split.cards(rows)]
+        return [card | {"split": name or "", "id": str(split.original.ids[card["row"]])} for card in split.cards(rows)]
 
     def _split(self, query: Query) -> ViewedSplit:
         if (name := query.get("split", "")) not in self.splits:

@@ -39,7 +39,7 @@ def row_details(ds: Dataset, row: int, key: int, *, is_table: bool) -> Json:
         text = _text(sample[name], column.field) if name in sample else None
         fields.append({"name": name, "type": str(column.field), "text": text, "files": new_files})
     shown = [] if error or is_table else [_media(painter, sample, name, row, key) for name in painter.names]
-    return {"row": row, "id": ds.ids[row], "error": error, "fields": fields, "media": shown}
+    return {"row": row, "id": str(ds.ids[row]), "error": error, "fields": fields, "media": shown}
 
 
 def _readable_fields(ds: Dataset, row: int, key: int) -> Sample:

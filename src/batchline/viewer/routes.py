@@ -3,7 +3,7 @@
 import io
 import json
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib import resources
 from string import Template
 
@@ -91,22 +91,30 @@ class ViewerRoutes:
         return web.Response(body=body, content_type="text/plain", charset="utf-8")
 
     async def _media(self, request: web.Request) -> web.Response:
+        """A player seeks by asking for ranges, and asks again for what a short answer leaves out."""
         try:
-            wanted = request.http_range if "Range" in request.headers else None
+            wanted = request.http_range
         except ValueError:
             raise web.HTTPRequestRangeNotSatisfiable from None
-        return await on_thread(self._media_part, request.query, wanted)
+        body, part, size, content_type = await on_thread(self._media_part, request.query, wanted)
+        headers = {"Accept-Ranges": "bytes", "Content-Type": content_type}
+        if "Range" not in request.headers:  # the user saves the file, which may be larger than memory
+            headers["Content-Length"] = str(size)
+            return web.Response(body=self._whole_media(request.query, body, size), headers=headers)
+        if not part:
+            raise web.HTTPRequestRangeNotSatisfiable(headers={"Content-Range": f"bytes */{size}"})
+        headers["Content-Range"] = f"bytes {part[0]}-{part[-1]}/{size}"
+        return web.Response(body=body, status=206, headers=headers)
 
-    def _media_part(self, query: Query, wanted: slice | None) -> web.Response:
-        """A player seeks by asking for ranges, and asks again for what a short answer leaves out."""
+    async def _whole_media(self, query: Query, first_part: bytes, size: int) -> AsyncIterator[bytes]:
+        yield first_part
+        for start in range(PART_BYTES, size, PART_BYTES):
+            yield (await on_thread(self._media_part, query, slice(start, None)))[0]
+
+    def _media_part(self, query: Query, wanted: slice) -> tuple[bytes, range, int, str]:
+        """The first bytes of those wanted, their places, and the file's size and type."""
         file, content_type = self.api.media(query)
         with file:
-            size, headers = file.seek(0, io.SEEK_END), {"Accept-Ranges": "bytes"}
-            part = range(size)[wanted][:PART_BYTES] if wanted else range(size)
-            if wanted and not part:
-                raise web.HTTPRequestRangeNotSatisfiable(headers={"Content-Range": f"bytes */{size}"})
-            if wanted:
-                headers["Content-Range"] = f"bytes {part[0]}-{part[-1]}/{size}"
+            part = range(size := file.seek(0, io.SEEK_END))[wanted][:PART_BYTES]
             file.seek(part.start)
-            body = file.read(len(part))
-        return web.Response(body=body, status=206 if wanted else 200, headers=headers, content_type=content_type)
+            return file.read(len(part)), part, size, content_type

@@ -2,9 +2,11 @@
 
 import asyncio
 import html
+import logging
 import os
 import sys
 import threading
+import time
 import webbrowser
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -23,6 +25,9 @@ from batchline.viewer.routes import ViewerRoutes
 
 LOOPBACK, HIGHEST_PORT = "127.0.0.1", 65_535
 
+_running: dict[int, "Viewer"] = {}  # by port
+_unheard = logging.Logger(__name__, logging.CRITICAL)  # a malformed request gets its answer, and no traceback here
+
 
 def view(
     ds: Dataset | Mapping[str, Dataset] | Splits,
@@ -35,7 +40,7 @@ def view(
 
     Args:
         ds: A Dataset, or `{split: Dataset}`. If it carries ops, the page shows its rows before and after them.
-        port: The port on this machine. With 0, any free one.
+        port: The port on this machine. With 0, any free one. A viewer of this program that has the port is closed.
         browser: Whether to open a browser. By default it does, except in a notebook, which shows the page itself.
         block: Whether to wait for Ctrl-C. By default a script waits, and a notebook or a prompt goes on.
 
@@ -70,28 +75,31 @@ class Viewer:
         if whole_number("port", port) > HIGHEST_PORT:
             raise Error(f"A port is a number up to {HIGHEST_PORT}, not {port}.")
         self._routes = ViewerRoutes(ViewerApi(splits, title, known_problems))
+        if earlier := _running.get(port):  # as when a notebook's cell is run again
+            earlier.close()
         listening: Future[int] = Future()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(port, listening)), name="batchline view", daemon=True
         )
         self._thread.start()
         try:
-            self._origin = f"http://{LOOPBACK}:{listening.result()}"
+            self._port = listening.result()
         except OSError as error:
             raise Error(f"Port {port} cannot be used: {error}. Give another, or none for any free one.") from None
-        self.url = f"{self._origin}/?token={self._routes.token}"
+        self.url = self._address(f"token={self._routes.token}")
+        _running[self._port] = self
 
     def open_browser(self) -> None:
         """Show the page in the user's browser, if the machine has one."""
-        address = f"{self._origin}/?ticket={self._routes.ticket()}"
+        address = self._address(f"ticket={self._routes.ticket()}")
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()  # some browsers do not return
 
     def wait(self) -> None:
         """Serve until Ctrl-C, and then close."""
-        print("Serving that address until Ctrl-C.", file=sys.stderr, flush=True)
         with self, suppress(KeyboardInterrupt):
+            print("Serving that address until Ctrl-C.", file=sys.stderr, flush=True)
             while self._thread.is_alive():
-                self._thread.join(0.2)  # on Windows, Ctrl-C does not end a wait that has no limit
+                time.sleep(0.2)  # a `join` that is interrupted takes the thread for ended, and `close` would not wait
 
     def close(self) -> None:
         """Stop serving, and free the port."""
@@ -99,6 +107,8 @@ class Viewer:
             self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
         self._routes.api.search.close()
+        if _running.get(self._port) is self:
+            del _running[self._port]
 
     def __enter__(self) -> Self:
         return self
@@ -113,10 +123,18 @@ class Viewer:
         style = "width:100%;height:640px;border:1px solid #8884;border-radius:6px"
         return f'<iframe title="batchline view" src="{html.escape(self.url)}" style="{style}"></iframe>'
 
+    def _address(self, query: str) -> str:
+        return f"http://{LOOPBACK}:{self._port}/?{query}"
+
     async def _serve(self, port: int, listening: Future[int]) -> None:
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        application = self._routes.application()
-        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            self._routes.application(),
+            logger=_unheard,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=0.1,
+        )
         try:
             await runner.setup()
             await web.TCPSite(runner, LOOPBACK, port).start()

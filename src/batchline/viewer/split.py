@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from batchline.codecs.audio import Clip
 from batchline.core.errors import Error, printable
 from batchline.core.field import Field
 from batchline.dataset.dataset import Dataset
+from batchline.formats.tables.shards import PIXELS
 from batchline.opening.recipe import recipes
 from batchline.report.pictures import is_features
 from batchline.report.summary import described
@@ -34,7 +34,7 @@ class CardMaker:
 
     def __init__(self, ds: Dataset) -> None:
         self.ds = ds
-        self.is_table = all(_is_sequence(ds[name].field) for name in drawn_fields(ds))
+        self.is_table = all(_is_sequence(name, ds[name].field) for name in drawn_fields(ds))
         self.texts = [name for name, field in ds.fields.items() if self.is_table or field.kind == "text"]
         self.texts = self.texts[:MOST_CELLS] if self.is_table else sorted(self.texts, key=_caption_rank)[:1]
         self.painter = RowPainter(ds, self.texts)
@@ -50,13 +50,12 @@ class CardMaker:
 
     def usual_side(self, *, may_read: bool) -> int:
         """How long the pictures are, by their fields or else by the first row."""
-        shapes = [field.shape for name in self.painter.names if (field := self.ds[name].field).kind != "audio"]
+        names = [name for name in self.painter.names if self.ds[name].field.kind != "audio"]
+        shapes = [self.ds[name].field.shape for name in names]
         if may_read and len(self.ds) and any(None in shape for shape in shapes):
             with suppress(Exception):  # shown on the row's own card
                 sample = self.painter.read(0)
-                shapes = [
-                    np.shape(value) for value in map(sample.get, self.painter.names) if not isinstance(value, Clip)
-                ]
+                shapes = [np.shape(sample[name]) for name in names]
         sides = [size or LARGEST_SIDE for shape in shapes for size in (shape if len(shape) > 1 else [_root(shape[0])])]
         return max(sides, default=LARGEST_SIDE)
 
@@ -88,14 +87,14 @@ class ViewedSplit:
     """A split before its ops, and after them. The page calls a key of 0 the original, and any other a draw."""
 
     def __init__(self, name: str | None, ds: Dataset) -> None:
-        self.name, self.processed, self.original = name, ds, original_of(ds)
+        self.name, self.original = name, original_of(ds)
         self.search = RowSearch(self.original)
         self.originals = CardMaker(self.original)
         self.draws = None if self.original is ds else CardMaker(ds)
 
-    def dataset(self, key: int) -> Dataset:
-        """The rows that a key stands for."""
-        return self.processed if key else self.original
+    def maker(self, key: int) -> CardMaker:
+        """That of the rows that a key stands for."""
+        return self.draws if key and self.draws else self.originals
 
     def checked(self, row: int) -> int:
         if not 0 <= row < len(self.original):
@@ -122,7 +121,7 @@ class ViewedSplit:
 
     def _pipeline(self, draws: CardMaker) -> Json:
         card = draws.layout(draws.usual_side(may_read=False))  # running the ops may compile for seconds
-        return {"ops": op_names(self.processed), "isRandom": self.processed.traits.is_random, "card": card}
+        return {"ops": op_names(draws.ds), "isRandom": draws.ds.traits.is_random, "card": card}
 
 
 def data_url(picture: Image.Image, exact_pixels: int, quality: int = 95) -> str:
@@ -139,11 +138,12 @@ def message_of(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _is_sequence(field: Field) -> bool:
-    """Tokens and other lists read better as numbers than as a curve. 784 bytes are a picture."""
+def _is_sequence(name: str, field: Field) -> bool:
+    """Tokens and other lists read better as numbers than as a curve. 784 bytes are a picture, and 1024 tokens none."""
     if field.kind != "array" or len(field.shape) != 1:
         return False
-    return not (_root(field.shape[0]) >= 8 and _root(field.shape[0]) ** 2 == field.shape[0])
+    side, may_be_tokens = _root(field.shape[0]), field.dtype.kind in "iu" and field.dtype.itemsize > 1
+    return side < 8 or side**2 != field.shape[0] or (may_be_tokens and name != PIXELS)
 
 
 def _root(count: int | None) -> int:
