@@ -253,3 +253,15 @@ def test_videos_keep_their_timing_and_sound(name, sound, tmp_path):
     old, new = (np.hstack([part.to_ndarray() for part in decoded(own, audio=0)]) for own in (tmp_path / "in", out))
     np.testing.assert_array_equal(new, old)
     assert bl.open(out)[0]["video"].shape == (10, 30, 45, 3)
+
+
+@pytest.mark.parametrize("name", ["aux/1.png", "a/NUL.png", "a/com1 .b.png"])
+def test_names_of_devices_are_not_kept(name, tmp_path):
+    picture(0).save(file := io.BytesIO(), "PNG")
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as packed:
+        for member in name, "conny/falcon.png":
+            packed.writestr(member, file.getvalue())
+    ds = bl.open(tmp_path / "in.zip")
+    with pytest.raises(bl.Error, match="device on Windows"):
+        bl.export(ds, tmp_path / "out", keep_names=True)
+    assert files_in(bl.export(ds[1:], tmp_path / "out", keep_names=True)) == {"conny/falcon.png"}

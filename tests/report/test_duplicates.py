@@ -4,11 +4,13 @@ import io
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance
 
 import batchline as bl
+from batchline.cli.measure import stats
 from batchline.report.check import Inspection
 from batchline.report.duplicates import DuplicateFinder
 from batchline.report.stats import dataset_stats
@@ -92,3 +94,33 @@ def test_a_raising_callback_ends_the_pass():
     with pytest.raises(bl.Error, match="enough"):
         list(Inspection(stop).problems(bl.Dataset({"x": np.arange(1_000_000)})))
     assert sum(seen) < 10_000
+
+
+def test_blank_and_noisy_pictures_are_not_copies():
+    random = np.random.default_rng(0)
+    blank = [Image.new("RGB", (64 + shade, 48), (shade,) * 3) for shade in range(0, 250, 10)]
+    assert matches({None: pictures([*blank, *random.integers(18, 23, (50, 48, 64, 3), np.uint8)])}) == {}
+
+
+def test_plain_stats_makes_no_sketches(monkeypatch):
+    monkeypatch.delattr("batchline.report.likeness.sketches")
+    (found,) = dataset_stats({None: pictures([scene(0), scene(1), scene(0), as_jpeg(scene(1), 50)])})["duplicates"]
+    assert found["rows"] == 1
+
+
+def test_the_ids_of_all_duplicates_are_saved(tmp_path):
+    files = {f"train/x/{seed:02}.png": scene(seed) for seed in range(12)}
+    files |= {f"test/x/{seed:02}.png": scene(seed) for seed in range(1, 13)} | {"test/x/é.jpg": scene(0)}
+    for name, picture in files.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        picture.save(tmp_path / "in" / name)
+
+    def saved(*options, folder=tmp_path / "lists"):
+        CliRunner().invoke(stats, [str(tmp_path / "in"), "--save-ids", str(folder), *options], catch_exceptions=False)
+        return {file.name: file.read_text(encoding="utf-8").splitlines() for file in folder.iterdir()}
+
+    exact = [f"test/x/{seed:02}" for seed in range(1, 12)]
+    assert saved("--near-duplicates") == {"train-duplicates.txt": [], "test-duplicates.txt": [*exact, "test/x/é"]}
+    assert saved() == {"train-duplicates.txt": [], "test-duplicates.txt": exact}
+    with pytest.raises(bl.Error, match="another folder"):
+        saved(folder=tmp_path / "in/test/x/é.jpg")

@@ -1,5 +1,6 @@
 """`batchline stats` and `bench`: figures about a dataset's content, and about its loading speed."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,13 +22,16 @@ STAGE_WORDS = {"read": "reading", "decode": "decoding"}
 
 @click.command()
 @click.option("--near-duplicates", is_flag=True, help="Also find resized and recompressed copies of pictures.")
+@click.option("--save-ids", type=Path, metavar="FOLDER", help="Write a list of each split's duplicates there.")
 @json_option
 @source_options
-def stats(source: SourceArguments, near_duplicates: bool, as_json: bool) -> None:
+def stats(source: SourceArguments, near_duplicates: bool, save_ids: Path | None, as_json: bool) -> None:
     """Measure class balance, mean, std and sizes, and find duplicates."""
     from batchline.report.stats import dataset_stats
 
-    report = dataset_stats(source.open_all(), near_duplicates=near_duplicates)
+    splits = source.open_all()
+    id_files = _id_files(list(splits), save_ids.expanduser()) if save_ids else None
+    report = dataset_stats(splits, near_duplicates=near_duplicates, id_files=id_files)
     if as_json:
         print_json(report)
         return
@@ -49,6 +53,15 @@ def stats(source: SourceArguments, near_duplicates: bool, as_json: bool) -> None
         _print_duplicates(report["near_duplicates"], "Near-duplicates", "much like", "with a near copy in", "~")
         if not any(field["kind"] in ("image", "video") for s in report["splits"] for field in s["fields"].values()):
             say("Only pictures and videos have near copies. Sound, text and numbers are compared exactly.", "yellow")
+    for saved in report.get("saved_ids", ()):
+        say(f"Wrote {counted(saved['rows'], 'id')} to {saved['file']}")
+
+
+def _id_files(splits: list[str | None], folder: Path) -> dict[str | None, Path]:
+    from batchline.exporting.folders import folder_names
+
+    names = zip(splits, folder_names(list(map(str, splits))), strict=True)
+    return {split: folder / (f"{name}-duplicates.txt" if split else "duplicates.txt") for split, name in names}
 
 
 def _facts(field: dict[str, Any]) -> list[tuple[str, str]]:

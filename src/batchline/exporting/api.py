@@ -11,6 +11,7 @@ import numpy as np
 from batchline.codecs.media import KIND_OF_FILE_TYPE
 from batchline.core.errors import Error, unknown_name, whole_number
 from batchline.core.field import main_field
+from batchline.core.system import real_path
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits, by_split
 from batchline.dataset.strays import left_behind_in
@@ -104,7 +105,7 @@ def _checked_target(to: str | None, quality: int | None, resizes: bool, keep_nam
 
 def _sources(splits: Splits) -> set[str]:
     paths = [*(path for ds in splits.values() for path in source_paths(ds)), *files_read(splits.values())]
-    return {*paths, *map(os.path.realpath, paths)}
+    return {*paths, *map(real_path, paths)}
 
 
 def _prepared(

@@ -22,7 +22,7 @@ from batchline.core.scan import scan
 from batchline.core.system import BINARY
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import MediaFiles, check_exact, fits_a_file, mask_as_picture
-from batchline.exporting.names import LIST, KeptNames, NamedFiles
+from batchline.exporting.names import DEVICE_NAME, LIST, KeptNames, NamedFiles
 from batchline.formats import description
 from batchline.formats.description import Description, Entry
 
@@ -34,10 +34,7 @@ LONGEST_BYTES = 120
 MAIN_KINDS: tuple[Kind, ...] = ("image", "video", "audio")
 
 _UNSAFE = re.compile(r'[/\\:*?"<>|]|^[. ]|[. ]$')
-_RESERVED = (
-    *(METADATA, "metadata.csv", description.NAME, description.UNFINISHED, "__macosx", "__pycache__"),
-    *("con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(1, 10))),
-)
+_RESERVED = (METADATA, "metadata.csv", description.NAME, description.UNFINISHED, "__macosx", "__pycache__")
 
 
 def write_folder(
@@ -214,7 +211,8 @@ def folder_names(names: Sequence[str]) -> list[str]:
 
 def _plain(name: str) -> str:
     visible = "".join(character if character.isprintable() else "_" for character in name)
-    return _UNSAFE.sub("_", visible.encode()[:LONGEST_BYTES].decode(errors="ignore")) or "_"
+    safe = _UNSAFE.sub("_", visible.encode()[:LONGEST_BYTES].decode(errors="ignore"))
+    return DEVICE_NAME.sub(r"\g<0>_", safe) or "_"
 
 
 def _key(name: str) -> str:

@@ -16,7 +16,7 @@ from batchline.core.errors import Error
 from batchline.core.field import BYTES
 from batchline.core.locks import ForkSafeLock
 from batchline.core.rows import Keys, Rows, chunks, fixed_keys
-from batchline.core.system import slashed
+from batchline.core.system import WINDOWS, absolute_path, slashed
 from batchline.core.views import source_rows
 from batchline.dataset.dataset import Dataset
 from batchline.exporting.media import LOSSY, MediaFiles
@@ -33,7 +33,9 @@ _TYPES = {"jpeg": "jpg", "jpe": "jpg", "jfif": "jpg", "mpo": "jpg", "apng": "png
 _ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)(?=/)")
 # A backslash would be read back as a slash, and JSON holds only Unicode.
 _UNWRITABLE = re.compile(r"^/|(^|/)\.\.(/|$)|[\0\\\ud800-\udfff]")
-_NOT_ON_WINDOWS = re.compile(r'(?i)[\0-\x1f:*?"<>|]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)([./]|$)')
+_NOT_ON_WINDOWS = re.compile(r'[\0-\x1f:*?"<>|]|[. ](/|$)')
+# To Windows these are devices, in any folder and with any suffix.
+DEVICE_NAME = re.compile(r"(?i)(?<![^/])(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³])(?= *([./]|\Z))")
 
 
 class SourceFile(NamedTuple):
@@ -67,7 +69,7 @@ def _files_in(source: Any, rows: Rows) -> Iterator[tuple[Any, list[SourceFile | 
 
 def _file(blobs: Blobs, row: int) -> SourceFile | None:
     if isinstance(blobs, LooseFiles):
-        return SourceFile(slashed(os.path.abspath(blobs.where(row))), blobs, row)
+        return SourceFile(absolute_path(blobs.where(row)), blobs, row)
     if isinstance(blobs, SampleMembers):
         shard = slashed(blobs.ranges.files[int(blobs.ranges.file_numbers[row])].name)
         path = posixpath.dirname(shard) + posixpath.normpath(f"/./{blobs.keys[row]}.{blobs.name}")
@@ -95,7 +97,7 @@ def source_root(splits: Iterable[tuple[Dataset, Sequence[str]]]) -> str:
                 folders |= {file.path[: file.path.rfind("/") + 1] for file in files if file}
         (first,) = source_files(ds[fields[0]], np.array([0]))
         assert first is not None
-        opened = [f"{slashed(os.path.abspath(path))}/" for path in source_paths(ds) if os.path.isdir(path)]
+        opened = [f"{absolute_path(path)}/" for path in source_paths(ds) if os.path.isdir(path)]
         stem, tail = without_extension(first.path), f"/{ds.ids[0]}"
         if isinstance(first.blobs, LooseFiles) and (above := list(filter(first.path.startswith, opened))):
             folders.add(above[0])
@@ -121,7 +123,12 @@ class KeptNames:
     def write(self, file: NamedFile) -> None:
         """Rows that come from one file, and are still the same, share one."""
         path = file.path
-        if _UNWRITABLE.search(path) or (os.name == "nt" and _NOT_ON_WINDOWS.search(path)):
+        if device := DEVICE_NAME.search(path):
+            raise Error(
+                f"The name {path!r} cannot be kept, since {device[0]!r} is a device on Windows. "
+                "Rename it, or leave out --keep-names."
+            )
+        if _UNWRITABLE.search(path) or (WINDOWS and _NOT_ON_WINDOWS.search(path)):
             raise Error(f"The name {path!r} cannot be kept. Rename the file, or leave out --keep-names.")
         with self.locks[hash(path.casefold()) % LOCKS]:
             try:

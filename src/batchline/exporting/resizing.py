@@ -154,7 +154,7 @@ class _ResizedPictures(_ResizedFiles):
 
 def _is_plain_colour(picture: Picture) -> bool:
     if isinstance(picture, Jpeg):
-        return picture.components != 1
+        return bool(picture.components != 1)
     if isinstance(picture, Png):
         return picture.colour_type in (RGB, PALETTE)
     return getattr(getattr(picture, "unread", None), "mode", "").partition(";")[0] not in ("1", "L", "LA", "I", "RGBA")

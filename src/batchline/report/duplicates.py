@@ -58,7 +58,7 @@ class DuplicateFinder:
             seen.add_the_rest(advance)
             earlier[split] = seen
             for other_split, other in earlier.items():
-                exact = exact_repeats(seen.hashes, other.hashes)
+                exact = _exact_repeats(seen.hashes, other.hashes)
                 for is_near, pairs in [(False, exact), (True, _near_repeats(seen, other, exact[0], advance))]:
                     if pairs.size:
                         differ = _labels_differ(seen.ds, other.ds, pairs, advance)
@@ -68,7 +68,7 @@ class DuplicateFinder:
 
 class _SeenSplit:
     def __init__(self, ds: Dataset, near: bool) -> None:
-        self.ds, self.fields = ds, {name: ds.fields[name] for name in compared_fields(ds.fields)}
+        self.ds, self.fields = ds, {name: ds.fields[name] for name in _compared_fields(ds.fields)}
         self.hashes = np.full(len(ds), UNREAD, np.uint64)
         self.sketched = next((name for name, field in self.fields.items() if near and likeness.applies(field)), None)
         self.sketches = np.zeros((len(ds) if self.sketched else 0, likeness.SKETCH_LENGTH), np.int8)
@@ -92,7 +92,15 @@ class _SeenSplit:
             advance(count)
 
 
-def compared_fields(fields: Mapping[str, Field]) -> list[str]:
+def id_lines(ds: Dataset, rows: Rows) -> bytes:
+    """A text file with the id of each of these rows on a line."""
+    ids: list[str] = ds.ids[rows]
+    if broken := next((own for own in map(str, ids) if len(own.splitlines()) > 1), None):
+        raise Error(f"The id {broken!r} holds a line break, so it cannot be saved in a list. Rename its file.")
+    return "".join(f"{own}\n" for own in ids).encode("utf-8", "surrogateescape")
+
+
+def _compared_fields(fields: Mapping[str, Field]) -> list[str]:
     """What makes two rows the same: their media, or else all but their labels, which may well differ."""
     media = [name for name, field in fields.items() if field.kind in MEDIA]
     return media or [name for name, field in fields.items() if field.kind != "class"] or list(fields)
@@ -118,12 +126,12 @@ def _row_hashes(columns: list[Values]) -> Hashes:
     return np.frombuffer(digests, np.uint64)
 
 
-def exact_repeats(hashes: Hashes, others: Hashes) -> Rows:
+def _exact_repeats(hashes: Hashes, others: Hashes) -> Rows:
     """`(2, pairs)`: rows, and the first of `others` with the same hash. Within one array, no row repeats itself."""
 
     def in_bucket(values: Hashes, bucket: int) -> Rows:
         rows = np.flatnonzero(values.view(np.uint8)[::8] & (BUCKETS - 1) == bucket)
-        return rows[values[rows] != UNREAD]
+        return rows.compress(values[rows] != UNREAD)
 
     found = [np.zeros((2, 0), np.int64)]
     for bucket in range(BUCKETS):
@@ -139,18 +147,18 @@ def exact_repeats(hashes: Hashes, others: Hashes) -> Rows:
 
 def _in_order(found: list[Rows]) -> Rows:
     pairs = np.concatenate(found, axis=1)
-    return pairs.take(pairs[0].argsort(), axis=1)
+    return np.asarray(pairs[:, pairs[0].argsort()])
 
 
 def _near_repeats(seen: _SeenSplit, other: _SeenSplit, exact: Rows, advance: Callable[[int], None]) -> Rows:
-    """As `exact_repeats`, for the rows that have no exact match. Sketches propose pairs, and their values decide."""
+    """As `_exact_repeats`, for the rows that have no exact match. Sketches propose pairs, and their values decide."""
     found = [np.zeros((2, 0), np.int64)]
     kinds, other_kinds = ([field.kind for field in side.fields.values()] for side in (seen, other))
     if not seen.sketched or kinds != other_kinds:
         return found[0]
-    is_open, is_offered = seen.sketches.any(1), other.sketches.any(1)
+    is_open, is_offered = (np.asarray(side.sketches.any(1)) for side in (seen, other))
     is_open[exact] = False
-    is_offered[exact if other is seen else exact_repeats(other.hashes, other.hashes)[0]] = False
+    is_offered[exact if other is seen else _exact_repeats(other.hashes, other.hashes)[0]] = False
 
     def confirmed(pairs: Rows) -> Rows:
         slots, own = _read(seen.ds, seen.fields, pairs[0])
@@ -210,7 +218,7 @@ def _read(ds: Dataset, names: Iterable[str], rows: Rows) -> tuple[Rows, dict[str
     chosen = Dataset(for_reports({name: ds[name] for name in names}), ids=ds.ids)
 
     def read(slots: Any) -> dict[str, Values]:
-        return chosen.read(part, fixed_keys(len(part))) if len(part := rows[slots]) else {}
+        return dict(chosen.read(part, fixed_keys(len(part)))) if len(part := rows[slots]) else {}
 
     slots = np.arange(len(rows))
     try:

@@ -102,7 +102,7 @@ def _misfit(ours: Stacks, theirs: Stacks, most_spots: int) -> Levels:
             blurred(np.minimum(_opaque(side) * np.where(is_lifted, gain, 1) + shift * is_lifted, top))
             for side, is_lifted in ((ours, is_darker), (theirs, ~is_darker))
         )
-        misfit[again] = np.where(_change(gain, shift, top) <= 1, _compared(a, b)[0], np.inf)
+        misfit[again] = np.where(_brightening(gain, shift, top) <= 1, _compared(a, b)[0], np.inf)
     return misfit
 
 
@@ -116,7 +116,7 @@ def _compared(a: Levels, b: Levels) -> tuple[Levels, Levels, Levels]:
     weights /= weights.sum(ALL, keepdims=True)
 
     def mean(values: Levels) -> Levels:
-        return (values * weights).sum(ALL, keepdims=True)
+        return np.asarray((values * weights).sum(ALL, keepdims=True))
 
     gain = np.sqrt(mean((light - mean(light)) ** 2) / mean((dark - mean(dark)) ** 2))
     shift = mean(light) - gain * mean(dark)
@@ -125,8 +125,9 @@ def _compared(a: Levels, b: Levels) -> tuple[Levels, Levels, Levels]:
     edged = np.pad(light, [(0, 0)] * 3 + [(1, 1)] * 2, "edge")
     bends = edged[..., 2:, 1:-1] + edged[..., :-2, 1:-1] + edged[..., 1:-1, 2:] + edged[..., 1:-1, :-2] - 4 * light
     centred = light - light.mean(ALL, keepdims=True)
-    bends -= _share(bends, centred) * centred  # the gain has made up for that part
-    errors = (errors - _share(errors, bends).clip(-MOST_SOFTENING, MOST_SOFTENING) * bends) / span
+    bends -= _best_multiple(bends, centred) * centred  # the gain has made up for that part
+    softening = _best_multiple(errors, bends).clip(-MOST_SOFTENING, MOST_SOFTENING)
+    errors = (errors - softening * bends) / span
     gray = abs(_gray(errors)).reshape(len(errors), -1)
     down, across = (_blur(count, -(-count // TINT_SPOTS)) for count in errors.shape[3:])
     is_large = errors.shape[3] * errors.shape[4] >= MANY_SPOTS
@@ -134,17 +135,19 @@ def _compared(a: Levels, b: Levels) -> tuple[Levels, Levels, Levels]:
         gray.max(1) / (WORST_SPOT + (NOISE_PEAKS * np.median(gray, 1) if is_large else 0)),
         np.sqrt((gray**2).mean(1)) * span.ravel() / light.std(ALL) / (MEAN_ERROR if is_large else TINY_MEAN_ERROR),
         abs(down @ errors @ across.T).max(ALL) / WORST_TINT,
-        _change(gain, shift, top),
+        _brightening(gain, shift, top),
     ]
     return np.max(misfits, 0), gain, shift
 
 
-def _share(values: Levels, pattern: Levels) -> Levels:
+def _best_multiple(values: Levels, pattern: Levels) -> Levels:
+    """The multiple of `pattern` that comes closest to each row."""
     share: Levels = (values * pattern).sum(ALL, keepdims=True) / (pattern**2).sum(ALL, keepdims=True)
     return share
 
 
-def _change(gain: Levels, shift: Levels, top: Levels) -> Levels:
+def _brightening(gain: Levels, shift: Levels, top: Levels) -> Levels:
+    """1 is as much as a copy may have."""
     change: Levels = np.maximum(abs(np.log(gain)) / np.log(MOST_GAIN), abs(shift / top) / MOST_SHIFT).ravel()
     return change
 
@@ -203,7 +206,7 @@ def _gray(planes: Levels) -> Levels:
 def _cosines(length: int) -> Levels:
     places = (np.arange(length) + 0.5) / length
     waves = np.arange(WAVES)[:, None]
-    return (np.cos(np.pi * waves * places) * (waves < length) * np.sqrt(1 + waves) / length).astype(np.float32)
+    return np.asarray(np.cos(np.pi * waves * places) * (waves < length) * np.sqrt(1 + waves) / length, np.float32)
 
 
 @functools.lru_cache(16)
@@ -211,5 +214,5 @@ def _blur(length: int, spots: int) -> Levels:
     """The weights that shrink `length` pixels to `spots`. Large pixels are a blur of their own, so they get less."""
     step = spots / length
     gaps = (np.arange(length, dtype=np.float32) + 0.5) * step - np.arange(0.5, spots, dtype=np.float32)[:, None]
-    weights: Levels = np.exp(np.maximum(gaps**2 / (step**2 / 6 - 0.45), -20))
-    return weights / weights.sum(1, keepdims=True)
+    weights = np.exp(np.maximum(gaps**2 / (step**2 / 6 - 0.45), -20))
+    return np.asarray(weights / weights.sum(1, keepdims=True))

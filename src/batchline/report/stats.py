@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from dataclasses import field as default
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.codecs.video.column import for_reports
-from batchline.core.errors import RecordError
+from batchline.core.errors import Error, RecordError
 from batchline.core.field import Field, class_name
 from batchline.core.progress import progress
 from batchline.core.ragged import Values
@@ -20,7 +21,7 @@ from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.loader.recovery import read_readable
-from batchline.report.duplicates import DuplicateFinder, Matches, plain_values
+from batchline.report.duplicates import DuplicateFinder, Matches, id_lines, plain_values
 
 Report = dict[str, Any]
 
@@ -28,8 +29,13 @@ BLOCK = 1 << 16  # values at a time, which fit the processor's cache as float64
 EXAMPLES = 10
 
 
-def dataset_stats(splits: Splits, *, near_duplicates: bool = False) -> Report:
-    """The report of `batchline stats`: figures for each field of each split, and the duplicates."""
+def dataset_stats(
+    splits: Splits, *, near_duplicates: bool = False, id_files: Mapping[str | None, Path] | None = None
+) -> Report:
+    """The report of `batchline stats`: figures for each field of each split, and the duplicates.
+
+    The ids of a split's duplicates are written to its file in `id_files`.
+    """
     finder = DuplicateFinder(splits, near=near_duplicates)
     report = {"splits": [_split_stats(ds, split, finder) for split, ds in splits.items()]}
     with progress("Comparing rows", None) as advance:
@@ -37,7 +43,20 @@ def dataset_stats(splits: Splits, *, near_duplicates: bool = False) -> Report:
     report["duplicates"] = [_matches_report(splits, found) for found in matches if not found.is_near]
     if near_duplicates:
         report["near_duplicates"] = [_matches_report(splits, found) for found in matches if found.is_near]
+    if id_files:
+        report["saved_ids"] = [_save_ids(splits[split], split, matches, file) for split, file in id_files.items()]
     return report
+
+
+def _save_ids(ds: Dataset, split: str | None, matches: list[Matches], file: Path) -> Report:
+    """A split without duplicates gets an empty list, so that none of an earlier run is left."""
+    rows = np.unique(np.concatenate([np.arange(0), *(found.rows for found in matches if found.split == split)]))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(id_lines(ds, rows))
+    except OSError as error:
+        raise Error(f"{file} cannot be written: {error.strerror}. Give --save-ids another folder.") from error
+    return {"split": split, "file": str(file), "rows": len(rows)}
 
 
 def _matches_report(splits: Splits, found: Matches) -> Report:

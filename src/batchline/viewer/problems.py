@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchline.core.errors import Error, unknown_name
+from batchline.core.errors import unknown_name
 from batchline.core.rows import Rows
 from batchline.dataset.parts import Splits
 from batchline.report.check import Inspection, Problem
-from batchline.report.duplicates import DuplicateFinder, Matches
+from batchline.report.duplicates import DuplicateFinder, Matches, id_lines
 from batchline.viewer.split import Json, message_of
 
 RELABELLED = "/labels"  # ends the key of a group whose rows are all in another too
@@ -73,10 +73,7 @@ class ProblemSearch:
     def ids(self, key: str) -> bytes:
         """A text file with the id of each of a group's rows on a line."""
         group = self.group(key)
-        ids: list[str] = self.splits[group.split].ids[group.rows]
-        if broken := next((own for own in map(str, ids) if len(own.splitlines()) > 1), None):
-            raise Error(f"The id {broken!r} holds a line break, so it cannot be saved in a list. Rename its file.")
-        return "".join(f"{own}\n" for own in ids).encode("utf-8", "surrogateescape")
+        return id_lines(self.splits[group.split], group.rows)
 
     def close(self) -> None:
         """Stop the pass, and wait for the rows that are being read."""
