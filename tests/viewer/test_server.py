@@ -1,5 +1,6 @@
 """The viewer's server: who may ask, what it answers, and how it starts and stops."""
 
+import inspect
 import io
 import queue
 import signal
@@ -173,21 +174,44 @@ class Endless(bl.Column):
         return rows % 2
 
 
+def start_asking(url, question):
+    """A connection that has sent a question about the labels, and waits."""
+    address = urllib.parse.urlsplit(url)
+    page = socket.create_connection((address.hostname, address.port))
+    page.sendall(f"GET /api/{question}?by=label&{address.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+    return page
+
+
+def test_requests_that_were_given_up_hold_up_no_others(serve):
+    client = serve(bl.Dataset({"label": (labels := Endless())}))
+    with start_asking(client.url, "classes"):
+        labels.is_read.wait()
+        for _ in range(40):  # more than there are threads
+            with start_asking(client.url, "classes"):
+                assert client.get("/main.js")[0] == 200
+            assert client.ask("overview")["splits"][0]["rows"] == len(labels)
+
+
+def test_a_program_ends_while_its_page_is_counting():
+    program = f"""
+import socket, threading, time, urllib.parse, numpy as np, batchline as bl
+{inspect.getsource(Endless)}
+{inspect.getsource(start_asking)}
+page = start_asking(bl.view(bl.Dataset(dict(label=(labels := Endless()))), browser=False, block=False).url, "classes")
+labels.is_read.wait()
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0 and "Traceback" not in run.stderr
+
+
 @pytest.mark.parametrize("question", ["classes", "problems"])
-def test_closing_ends_the_work(question, client_of):
+def test_closing_ends_the_work(question):
     labels, before = Endless(), set(threading.enumerate())
-    with bl.view(bl.Dataset({"label": labels}), browser=False, block=False) as viewer:
-        client = client_of(viewer.url)
-        with socket.create_connection(("127.0.0.1", int(client.origin.rpartition(":")[2]))) as page:
-            page.sendall(
-                f"GET /api/{question}?by=label&token={client.token} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
-            )
-            labels.is_read.wait()
-    assert not [
-        t
-        for t in set(threading.enumerate()) - before
-        if t.name.startswith(("asyncio", "batchline view", "batchline problems"))
-    ]
+    viewer = bl.view(bl.Dataset({"label": labels}), browser=False, block=False)
+    with start_asking(viewer.url, question), viewer:
+        labels.is_read.wait()
+    names = [thread.name for thread in set(threading.enumerate()) - before]
+    assert not [name for name in names if name.startswith(("asyncio", "batchline view", "batchline problems"))]
 
 
 @given(st.lists(st.tuples(st.lists(st.integers(0, 3)), st.text("aAbé", max_size=3)), min_size=1), st.data())

@@ -1,6 +1,7 @@
 """Narrowing a split's rows by class, id or text."""
 
 import functools
+import threading
 import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,13 +10,12 @@ import numpy as np
 
 from batchline.core.errors import unknown_name
 from batchline.core.field import Field, class_name, main_field
-from batchline.core.locks import ForkSafeLock
 from batchline.core.ragged import Values
 from batchline.core.rows import Rows, fixed_keys
 from batchline.core.scan import scan
 from batchline.dataset.dataset import Dataset
 from batchline.loader.recovery import read_readable
-from batchline.viewer.abandon import stop_if_abandoned
+from batchline.viewer.abandon import holding, stop_if_abandoned
 
 KEPT_SEARCHES = 3
 
@@ -44,7 +44,7 @@ class RowSearch:
         self.class_fields = sorted(names, key=lambda name: name != main_field(fields, "class"))
         self.searched = [name for name, field in fields.items() if field.kind == "text" or _holds_ids(name, field)]
         self._labels: dict[str, RowLabels] = {}
-        self._lock = ForkSafeLock()
+        self._lock = threading.Lock()
         self.rows = functools.lru_cache(KEPT_SEARCHES)(self._rows)
 
     def balance(self, name: str) -> list[dict[str, Any]]:
@@ -86,7 +86,7 @@ class RowSearch:
     def _row_labels(self, name: str) -> RowLabels:
         if name not in self.class_fields:
             raise unknown_name("class field", name, self.class_fields)
-        with self._lock:
+        with holding(self._lock):
             if name not in self._labels:
                 parts = [_label_pairs(*found) for found in _readable(self.ds.select(name))]
                 self._labels[name] = RowLabels(*np.concatenate([np.zeros((2, 0), np.int64), *parts], 1))
