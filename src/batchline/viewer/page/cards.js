@@ -4,6 +4,7 @@ import { element } from "./dom.js";
 
 const TABLE_LINE = 34;
 const CAPTION = 40;
+const LETTER = 9;
 const MOST_DRAWS = 8;
 
 const isGraph = (kind) => kind === "sound" || kind === "features";
@@ -55,7 +56,10 @@ export function rowList(shape) {
 }
 
 function table(columns) {
-  const widths = columns.map((column) => (column.isText ? [200, 4] : [110, 1]));
+  const widths = columns.map(({ name, isText }) => [
+    Math.max(isText ? 200 : 110, Math.min(260, 16 + LETTER * name.length)),
+    isText ? 4 : 1,
+  ]);
   const style = {
     "grid-template-columns": `90px ${widths.map(([least, share]) => `minmax(${least}px, ${share}fr)`).join(" ")}`,
   };
@@ -78,6 +82,10 @@ function table(columns) {
 // The keys of a seed's draws. A pipeline that draws nothing has one result.
 export const drawKeys = (seed, count) => Array.from({ length: count }, (_, at) => seed * MOST_DRAWS + at + 1);
 
+export const drawNumber = (key) => ((key - 1) % MOST_DRAWS) + 1;
+
+export const drawName = (key, pipeline) => (pipeline.isRandom ? `draw ${drawNumber(key)}` : "result");
+
 export function drawList(shape, pipeline) {
   return {
     layout(width) {
@@ -89,9 +97,9 @@ export function drawList(shape, pipeline) {
       return { columns: 1, height, pageSize: shape.isTiny ? 4 : 1, variant: places, draws };
     },
     render(card, layout) {
-      const draws = card.draws.map((draw, at) => {
+      const draws = card.draws.map((draw) => {
         const caption = draw.caption === card.caption ? "" : draw.caption;
-        const made = tile(draw, pipeline.card, caption, pipeline.isRandom ? `draw ${at + 1}` : "result");
+        const made = tile(draw, pipeline.card, caption, drawName(draw.key, pipeline));
         made.dataset.key = draw.key;
         return made;
       });

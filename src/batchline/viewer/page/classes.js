@@ -66,8 +66,21 @@ function drawBars() {
   const remark = rest ? `${number(rest)} more. Find one by name.` : found.length ? "" : "No class has that name.";
   byId("class-search").hidden = classes.length < SEARCHED_FROM;
   replaceButtons(byId("classes"), [...bars, element("p", { className: "faint" }, remark)]);
+  makeTabStop(bars.find((bar) => bar === document.activeElement) ?? bars[0]);
 }
 
+// Tab passes all the bars in one step, and the arrows move among them.
+function makeTabStop(stop) {
+  for (const bar of byId("classes").querySelectorAll(".bar")) bar.tabIndex = bar === stop ? 0 : -1;
+}
+
+byId("classes").addEventListener("focusin", ({ target }) => makeTabStop(target));
+byId("classes").onkeydown = (event) => {
+  const next = { ArrowUp: event.target.previousSibling, ArrowDown: event.target.nextSibling }[event.key];
+  if (!next?.matches(".bar")) return;
+  event.preventDefault();
+  next.focus();
+};
 byId("class-search").oninput = drawBars;
 byId("class-field").onchange = (event) => go({ by: event.target.value, class: null, at: null });
 byId("all-classes").onclick = () => go({ class: null, at: null });

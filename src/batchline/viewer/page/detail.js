@@ -1,7 +1,7 @@
 // The dialog that shows one row in full.
 
 import { go } from "./address.js";
-import { drawKeys, tile } from "./cards.js";
+import { drawKeys, drawName, drawNumber, tile } from "./cards.js";
 import { byId, definitions, element, number, replaceButtons } from "./dom.js";
 import { ask, latest } from "./server.js";
 import { layerSwitches, stageOf } from "./stage.js";
@@ -24,18 +24,18 @@ export function showRow(view, split) {
     return dialog.close();
   }
   if (!dialog.open) dialog.showModal();
-  const query = { split: split.name, row: view.row, key: view.key ?? 0 };
+  const query = { split: split.name, row: view.row, key: split.pipeline ? Number(view.key ?? 0) : 0 };
   showDraws(query, split, Number(view.seed ?? 0));
-  if (shownRow !== (shownRow = JSON.stringify(query))) showValues(query);
+  if (shownRow !== (shownRow = JSON.stringify(query))) showValues(query, split);
 }
 
-async function showValues(query) {
+async function showValues(query, split) {
   const signal = newRowSignal();
-  const title = [
+  const more = [query.split && ` of ${query.split}`, query.key && `, ${drawName(query.key, split.pipeline)}`];
+  byId("detail-title").replaceChildren(
     `Row ${number(Number(query.row))}`,
-    query.split && element("span", { className: "faint" }, ` of ${query.split}`),
-  ];
-  byId("detail-title").replaceChildren(...title);
+    element("span", { className: "faint" }, ...more),
+  );
   for (const player of dialog.querySelectorAll("audio, video")) player.pause();
   dialog.ariaBusy = true;
   const row = await ask("row", query, signal).catch((error) => ({ error: error.message, media: [], fields: [] }));
@@ -59,30 +59,35 @@ async function showDraws(query, split, seed) {
   const press = () => strip.querySelectorAll(".draw").forEach((own) => (own.ariaPressed = own.value === strip.key));
   Object.assign(strip, { hidden: !split.pipeline, key: `${query.key}` });
   if (!split.pipeline || shownDraws === (shownDraws = JSON.stringify([query.split, query.row, seed]))) return press();
-  const { isRandom, card: shape } = split.pipeline;
+  const { isRandom } = split.pipeline;
   const signal = newDrawsSignal();
+  strip.ariaBusy = true;
   if (!strip.contains(document.activeElement))
     strip.replaceChildren(element("p", { className: "faint" }, "Running the pipeline…"));
   try {
-    const keys = drawKeys(seed, isRandom ? DRAWS : 1);
+    const keys = drawKeys(seed, isRandom ? Math.max(DRAWS, drawNumber(query.key)) : 1);
     const [card] = await ask("cards", { split: query.split, start: query.row, count: 1, keys }, signal);
-    const button = (key, content) =>
+    const button = (key, own, shape, name) =>
       element(
         "button",
         { className: "draw", value: key, onclick: () => go({ key: key || null }, { replace: true }) },
-        content,
+        tile({ ...own, error: own.error && "Failed" }, shape, "", name),
       );
     replaceButtons(strip, [
-      button(0, tile(card, split.card, "", "original")),
-      ...card.draws.map((draw, at) => button(draw.key, tile(draw, shape, "", isRandom ? `draw ${at + 1}` : "result"))),
+      button(0, card, split.card, "original"),
+      ...card.draws.map((draw) => button(draw.key, draw, split.pipeline.card, drawName(draw.key, split.pipeline))),
       ...(isRandom ? [element("button", { value: "new", onclick: () => byId("redraw").click() }, "New draws")] : []),
     ]);
     press();
   } catch (error) {
     if (!signal.aborted) strip.replaceChildren(element("p", { className: "failure" }, error.message));
   }
+  if (!signal.aborted) strip.ariaBusy = false;
 }
 
 byId("close").onclick = closeRow;
-dialog.addEventListener("click", (event) => event.target === dialog && closeRow());
+// Selecting text may also end outside the dialog, and that must not close it.
+let pressed;
+dialog.onpointerdown = ({ target }) => (pressed = target);
+dialog.addEventListener("click", ({ target }) => target === dialog && pressed === dialog && closeRow());
 dialog.onclose = () => shownRow && !dialog.open && closeRow();

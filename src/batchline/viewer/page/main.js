@@ -35,8 +35,8 @@ async function splitNamed(name) {
   return descriptions.get(name);
 }
 
-async function render() {
-  const view = current();
+async function render(isGoingBack = false) {
+  const view = { ...current(), isGoingBack };
   const signal = newViewSignal();
   try {
     overview ??= await ask("overview");
@@ -50,7 +50,10 @@ async function render() {
   } catch (error) {
     if (error.name === "AbortError") return;
     showList({});
-    showMessage(error.message, element("button", { onclick: () => location.assign(location.search) }, "Start again"));
+    const [text, onclick] = error.isUnanswered
+      ? ["Try again", () => render()]
+      : ["Show all rows", () => location.assign(location.search)];
+    showMessage(error.message, element("button", { onclick }, text));
   }
 }
 
@@ -60,9 +63,8 @@ function showFrame(view, split) {
   document.body.dataset.tab = tab;
   byId("title").textContent = overview.title;
   for (const button of byId("tabs").children) button.ariaCurrent = button.dataset.tab === tab ? "page" : null;
-  byId("filters").hidden = byId("search").hidden = byId("jump").hidden = tab === "problems";
+  for (const id of ["filters", "side-toggle", "search", "jump"]) byId(id).hidden = tab === "problems";
   byId("findings").hidden = tab !== "problems";
-  byId("side-toggle").textContent = tab === "problems" ? "Lists" : "Filters";
   byId("redraw").hidden = !(tab === "pipeline" && split.pipeline?.isRandom);
   byId("save").hidden = true;
   byId("marked-label").hidden = tab === "problems" || !split.hasAnnotations;
@@ -85,6 +87,8 @@ function opChip(text) {
   return chip;
 }
 
+const rowsIn = (count, split) => counted(count, "row") + (split ? ` in ${split}` : "");
+
 function showList(what, source = null, at = 0) {
   listed = what;
   byId("count").textContent = what.summary ?? "";
@@ -93,7 +97,7 @@ function showList(what, source = null, at = 0) {
 
 // Whether the scroller has this list already. If so, it only goes to the place in the address.
 function hasList(key, view) {
-  if (listed.key === key && scroller.source && scroller.first !== Number(view.at ?? 0) && isGoingBack) {
+  if (listed.key === key && scroller.source && scroller.first !== Number(view.at ?? 0) && view.isGoingBack) {
     scroller.scrollTo(Number(view.at ?? 0));
   }
   return listed.key === key;
@@ -120,7 +124,7 @@ async function showRows(view, split) {
   const load = (start, count, { draws }, signal) =>
     ask("cards", { ...query, start, count, keys: drawKeys(seed, draws ?? 0) }, signal);
   const cards = seed === null ? rowList(split.card) : drawList(split.card, split.pipeline);
-  const summary = count === rows ? counted(rows, "row") : `${number(count)} of ${counted(rows, "row")}`;
+  const summary = `${count === rows ? "" : `${number(count)} of `}${rowsIn(rows, split.name)}`;
   showList({ key, query, summary }, { ...cards, count, load }, Number(view.at) || 0);
   const clear = element("button", { onclick: () => go({ q: null, class: null, at: null }) }, "Show all rows");
   if (!count) showMessage(rows ? "No row matches." : "There are no rows here.", rows && clear);
@@ -158,15 +162,29 @@ async function showProblems(view) {
   const { card } = await splitNamed(group.split ?? "");
   if (signal.aborted) return;
   const load = (start, count, _, signal) => ask("problem_cards", { group: group.key, start, count }, signal);
-  const summary = `${group.title}: ${counted(group.rows, "row")}${group.split ? ` of ${group.split}` : ""}`;
+  const summary = `${group.title}: ${rowsIn(group.rows, group.split)}`;
   showList({ key, summary }, { ...problemList(card, group.isPairs), count: group.rows, load }, Number(view.at) || 0);
 }
 
 // The place of a row in the list, or null if the list does not have it.
 async function placeOf(row) {
   if (listed.query) return (await ask("count", { ...listed.query, row })).place;
-  const isOpen = (card) => card?.row === row && card.split === (current().of ?? "");
-  return scroller.find(isOpen) ?? scroller.find((card) => isOpen(card.sameAs));
+  return scroller.find((card) => sidesOf(card).some(isOpen));
+}
+
+const sidesOf = (card) => (card.sameAs ? [card, card.sameAs] : [card]);
+const isOpen = (side) => side.row === Number(current().row) && (side.split ?? "") === (current().of ?? "");
+
+// The row before or after the open one. In a list of duplicates, both rows of a pair take their turn.
+async function neighbour(by) {
+  const place = await placeOf(Number(current().row));
+  if (place === null) return null;
+  const sides = sidesOf(await scroller.card(place));
+  const otherSide = sides[sides.findIndex(isOpen) + by];
+  if (sides.length > 1 && otherSide) return otherSide;
+  if (place + by < 0 || place + by >= scroller.source.count) return null;
+  scroller.select(place + by);
+  return sidesOf(await scroller.card(place + by)).at(by > 0 ? 0 : -1);
 }
 
 async function jump(text) {
@@ -183,11 +201,8 @@ let steps = Promise.resolve(); // in turn, so that a held key skips no row
 function step(by) {
   steps = steps
     .then(async () => {
-      const place = await placeOf(Number(current().row));
-      if (place === null || place + by < 0 || place + by >= (scroller.source?.count ?? 0)) return;
-      scroller.select(place + by);
-      const card = await scroller.card(place + by);
-      if (byId("detail").open) go({ row: card.row, of: card.split ?? null }, { replace: true });
+      const card = scroller.source && (await neighbour(by));
+      if (card && byId("detail").open) go({ row: card.row, of: card.split ?? null }, { replace: true });
     })
     .catch((error) => showAlert(error.message));
 }
@@ -234,6 +249,9 @@ addEventListener("keydown", (event) => {
     event.target.matches("input:not([type=checkbox]), select, audio, video")
   )
     return;
+  // The list takes its keys from the start, with no click on it first.
+  const idle = ["Enter", " "].includes(event.key) ? "body" : "body, nav button";
+  if (!byId("detail").open && event.target.matches(idle)) scroller.keyPressed(event);
   const inList = { "/": () => byId("search").select(), g: () => byId("jump-row").select() };
   const inRow = { ArrowLeft: () => step(-1), ArrowRight: () => step(1) };
   const canRedraw = byId("detail").open ? !byId("draws").hidden : !byId("redraw").hidden;
@@ -243,9 +261,7 @@ addEventListener("keydown", (event) => {
   action();
 });
 
-let isGoingBack = false;
 follow((event) => {
-  isGoingBack = Boolean(event);
   showAlert("");
-  render();
+  render(Boolean(event));
 });

@@ -32,15 +32,21 @@ export class Scroller {
     this.active = clamp(at, 0, (source?.count ?? 1) - 1);
     this.sheet.replaceChildren(...(source?.heading ? [source.heading] : []));
     if (source) this.measure(this.active);
-    else this.sheet.style.height = 0;
+    else this.sheet.style.height = this.sheet.style.minWidth = 0;
   }
 
   get first() {
     return this.layout ? Math.floor(this.offset / this.layout.height + 0.5) * this.layout.columns : 0;
   }
 
-  // The place of a card that has been loaded.
+  loaded(index) {
+    const { pageSize } = this.layout;
+    return this.pages.get(Math.floor(index / pageSize))?.cards?.[index % pageSize];
+  }
+
+  // The place of a card that has been loaded. The active one comes first, since a row can be in many pairs.
   find(test) {
+    if (this.loaded(this.active) && test(this.loaded(this.active))) return this.active;
     for (const [page, { cards }] of this.pages) {
       const slot = cards?.findIndex(test) ?? -1;
       if (slot >= 0) return page * this.layout.pageSize + slot;
@@ -49,9 +55,7 @@ export class Scroller {
   }
 
   async card(index) {
-    const { pageSize } = this.layout;
-    const loaded = this.pages.get(Math.floor(index / pageSize))?.cards?.[index % pageSize];
-    return loaded ?? (await this.source.load(index, 1, this.layout))[0];
+    return this.loaded(index) ?? (await this.source.load(index, 1, this.layout))[0];
   }
 
   // Makes a card the one that Enter opens, and brings it into view.
@@ -142,7 +146,7 @@ export class Scroller {
   }
 
   place(index) {
-    const { columns, height, pageSize } = this.layout;
+    const { columns, height } = this.layout;
     if (!this.nodes.has(index)) {
       const made = element("div", { className: "slot", role: "option", id: `card-${index}` });
       Object.assign(made, { ariaPosInSet: index + 1, ariaSetSize: this.source.count });
@@ -150,7 +154,7 @@ export class Scroller {
       this.nodes.set(index, this.sheet.appendChild(made));
     }
     const node = this.nodes.get(index);
-    const card = this.pages.get(Math.floor(index / pageSize))?.cards?.[index % pageSize];
+    const card = this.loaded(index);
     if (card && !node.firstChild) node.append(this.source.render(card, this.layout));
     const top = Math.round(this.headingHeight + Math.floor(index / columns) * height - this.offset + this.top);
     const box = `top:${top}px;height:${height}px;left:${((index % columns) * 100) / columns}%;width:${100 / columns}%`;
@@ -194,7 +198,8 @@ export class Scroller {
   async open(index, target) {
     this.active = index;
     this.update();
-    if (!getSelection().isCollapsed && target) return; // the user is copying text
+    const selection = getSelection();
+    if (target && !selection.isCollapsed && this.nodes.get(index).contains(selection.focusNode)) return; // to copy it
     await this.card(index).then((card) => this.events.open(card, target), this.events.failed);
   }
 
@@ -213,6 +218,7 @@ export class Scroller {
     const step = { ...steps, Home: -Infinity, End: Infinity, Enter: 0, " ": 0 }[event.key];
     if (step === undefined) return;
     event.preventDefault();
+    this.box.focus({ focusVisible: true });
     this.focusInView();
     if (step) this.select(this.active + step);
     else this.open(this.active);

@@ -6,9 +6,8 @@ export const addressOf = (question, query) => `/api/${question}?${new URLSearchP
 
 export async function request(question, query = {}, signal = undefined) {
   const response = await fetch(addressOf(question, query), { signal }).catch((error) => {
-    throw signal?.aborted
-      ? error
-      : new Error("The viewer has stopped. Start it again, and open the address it prints.");
+    const stopped = new Error("The viewer has stopped. Start it again, and open the address it prints.");
+    throw signal?.aborted ? error : Object.assign(stopped, { isUnanswered: true });
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
