@@ -124,3 +124,15 @@ def test_the_ids_of_all_duplicates_are_saved(tmp_path):
     assert saved() == {"train-duplicates.txt": [], "test-duplicates.txt": exact}
     with pytest.raises(bl.Error, match="another folder"):
         saved(folder=tmp_path / "in/test/x/é.jpg")
+
+
+def test_an_id_that_also_names_the_kept_copy_is_not_saved(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name in "a.bmp", "a.png":
+        scene(0).save(folder / name)
+    arguments = [str(folder), "--save-ids", str(tmp_path / "lists")]
+    with pytest.raises(bl.Error, match="Rows 0 and 1 have the same id, 'a'"):
+        CliRunner().invoke(stats, arguments, catch_exceptions=False)
+    scene(0).save(folder / "0.png")
+    CliRunner().invoke(stats, arguments, catch_exceptions=False)
+    assert (tmp_path / "lists/duplicates.txt").read_text().split() == ["a", "a"]

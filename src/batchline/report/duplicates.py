@@ -93,10 +93,21 @@ class _SeenSplit:
 
 
 def id_lines(ds: Dataset, rows: Rows) -> bytes:
-    """A text file with the id of each of these rows on a line."""
+    """A text file with the id of each of these rows on a line. It names no other row."""
     ids: list[str] = ds.ids[rows]
     if broken := next((own for own in map(str, ids) if len(own.splitlines()) > 1), None):
         raise Error(f"The id {broken!r} holds a line break, so it cannot be saved in a list. Rename its file.")
+    row_of = dict(zip(ids, rows.tolist(), strict=True))
+    is_other = np.ones(len(ds), bool)
+    is_other[rows] = False
+    for others in scan(ds, lambda run: run[is_other[run]], threaded=False):
+        for other, own in zip(others.tolist(), ds.ids[others], strict=True):
+            if own in row_of:
+                raise Error(
+                    f"Rows {other:,} and {row_of[own]:,} have the same id, {own!r}, so a list of ids would leave out "
+                    "both. If their files differ only in the suffix, rename or delete one. If you combined datasets, "
+                    "look at each on its own."
+                )
     return "".join(f"{own}\n" for own in ids).encode("utf-8", "surrogateescape")
 
 
