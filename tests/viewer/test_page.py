@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 import soundfile
+from browser import PATIENCE_SECONDS
 from PIL import Image
 
 import batchline as bl
@@ -63,7 +64,7 @@ def test_filters_live_in_the_address(page, pets):
     page.driver.back()
     page.says("#count", "20 of 60 rows")
     page.click("#splits [value=test]")
-    page.until("$('#count').innerText", "6 rows")
+    page.until("$('#count').innerText", "6 rows in test")
     page.click("#search")
     page.press("zebra")
     page.says("#message", "No row matches")
@@ -92,6 +93,31 @@ def test_a_row_by_keyboard_alone(page, pets):
     page.until("!$('#detail').open")
     page.press("g", "60", "ENTER")
     page.says("#alert", "no row 60")
+
+
+def test_keys_work_before_any_click_and_tab_passes_the_classes_in_one_step(page, pets):
+    page = page(ds := bl.open(pets, split="train"))
+    page.rows()
+    page.press("END", "ENTER")
+    page.says("#values", ds.ids[59])
+    page.press("ESCAPE")
+    page.until("!$('#detail').open && ($('#classes .bar').focus(), document.activeElement.title)", "cat")
+    page.press("ARROW_DOWN", "ENTER")
+    page.says("#count", "20 of 60")
+    page.press("TAB")
+    assert page.run("document.activeElement.id") == "search"
+
+
+def test_selecting_text_does_not_close_a_row(page, pets):
+    from selenium.webdriver import ActionChains
+
+    page = page(bl.open(pets, split="train"), "#row=0")
+    page.says("#values", "00.png")
+    drag = ActionChains(page.driver).click_and_hold(page.driver.find_element("css selector", "#values dd"))
+    drag.move_by_offset(180, 0).release().perform()
+    assert page.run("$('#detail').open")
+    ActionChains(page.driver).click().perform()
+    page.until("!$('#detail').open")
 
 
 @pytest.mark.parametrize("shape", [(), (4, 4)], ids=["table", "pictures"])
@@ -170,6 +196,20 @@ def test_a_pipeline_beside_the_original(page, pets):
     page.says("#values", "shape (120, 160, 3)")
 
 
+def test_a_draw_is_named_and_drawn_like_its_original(page, tmp_path):
+    def unchanged(image):
+        return image
+
+    photo(0, (32, 32)).save(tmp_path / "small.png")
+    page = page(bl.open(tmp_path).map(image=unchanged), "#tab=pipeline")
+    page.says("#ops", "unchanged")
+    looks = "$$('#card-0 img').map((image) => `${getComputedStyle(image).imageRendering} ${image.width}`)"
+    page.until(f"new Set({looks}).size === 1 && {looks}[1].startsWith('pixelated')")
+    page.open(f"{page.client.url}#row=0&seed=1&key=15")
+    page.says("#detail-title", "draw 7")
+    page.says("#draws [aria-pressed=true]", "draw 7")
+
+
 def test_sound_plays(page, tmp_path):
     for seconds in 1, 2:
         soundfile.write(tmp_path / f"{seconds}.flac", np.sin(np.arange(seconds * 8000) * np.pi / 2) / 2, 8000)
@@ -212,6 +252,7 @@ def test_a_table_whose_text_stays_text(page, tmp_path):
     page.press("/", "plain W")
     page.says("#count", "1 of 4 rows")
     page.driver.back()
+    page.until("$('#count').innerText", "4 rows")
     page.click("#card-0")
     page.says("#values", MARKUP)
     assert page.run("$$('b, i, u, img').length") == 0
@@ -239,10 +280,20 @@ def test_problems_are_found_and_saved(page, pets, tmp_path):
     page.press("ESCAPE")
     page.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     page.click("#save")
-    while not (saved := list(tmp_path.glob("*.txt"))) or not saved[0].stat().st_size:
+    saved, deadline = tmp_path / "test-near-duplicates-of-rows-in-train.txt", time.monotonic() + PATIENCE_SECONDS
+    while not (saved.exists() and saved.stat().st_size) and time.monotonic() < deadline:
         time.sleep(0.02)
-    assert saved[0].read_text("utf-8") == f"{splits['test'].ids[7]}\n"
+    assert saved.read_text("utf-8") == f"{splits['test'].ids[7]}\n"
     assert {file: file.read_bytes() for file in pets.rglob("*.*")} == before
+
+
+def test_the_arrows_visit_both_rows_of_each_pair(page):
+    page = page(bl.Dataset({"text": ["same", "other", "same", "same"]}), "#tab=problems")
+    page.says("#count", "Duplicates: 2 rows")
+    page.press("ENTER")
+    for key, row in zip(["ARROW_RIGHT"] * 3 + ["ARROW_LEFT"] * 2 + ["ESCAPE"], [2, 0, 3, 0, 3, 0], strict=True):
+        page.until("$('#detail-title').innerText", f"Row {row}")
+        page.press(key)
 
 
 def test_it_says_why_a_view_is_empty(page):
@@ -262,6 +313,10 @@ def test_it_says_why_a_view_is_empty(page):
         page.rows()
     page.click("#card-0")
     page.says("#stage", "The viewer has stopped")
+    page.press("ESCAPE")
+    page.until("!$('#detail').open")
+    page.press("/", "1")
+    page.says("#message", "Try again")
     page.open(page.client.url)
 
 
@@ -276,5 +331,8 @@ def test_a_narrow_window_in_the_dark(page, pets):
         page.says("#count", "30 of 60")
         assert page.rows()[0] == 30
         assert page.run("document.documentElement.scrollWidth") == 360
+        page.click("#side-toggle")
+        page.click("[data-tab=problems]")
+        page.says("#progress-text", "Checked 66 rows")
     finally:
         page.prefer("light")

@@ -108,7 +108,7 @@ class Field:
         if self.shape:
             words.append(str(self.shape))
         if self.classes is not None:
-            words.append(f"{len(self.classes):,} classes")
+            words.append(f"{len(self.classes):,} class{'es' * (len(self.classes) != 1)}")
         if self.rate is not None:
             words.append(f"{self.rate} Hz")
         return " ".join(words)

@@ -4,6 +4,7 @@ import { element } from "./dom.js";
 
 const TABLE_LINE = 34;
 const CAPTION = 40;
+const TINY_SIDE = 96;
 const LETTER = 9;
 const MOST_DRAWS = 8;
 
@@ -20,6 +21,11 @@ function tileSize(shape, width) {
   };
 }
 
+// Each picture decides for itself, or a draw could look blurred beside its original.
+function showPixelsIfTiny({ target }) {
+  target.classList.toggle("exact", Math.max(target.naturalWidth, target.naturalHeight) <= TINY_SIDE);
+}
+
 export function tile(card, shape, caption = card.caption, note = card.note ?? `#${card.row}`) {
   let content;
   if (card.error) {
@@ -28,7 +34,9 @@ export function tile(card, shape, caption = card.caption, note = card.note ?? `#
     content = [element("p", { className: "cells" }, card.cells.join(" · "))];
   } else {
     const kinds = card.pictures.length === shape.pictures?.length ? shape.pictures : [];
-    content = card.pictures.map((src, at) => element("img", { src, alt: "", className: kinds[at] ?? "" }));
+    content = card.pictures.map((src, at) =>
+      element("img", { src, alt: "", className: kinds[at] ?? "", onload: showPixelsIfTiny }),
+    );
   }
   return element(
     "figure",
@@ -120,7 +128,9 @@ export function problemList(shape, isPairs) {
       card,
       shape,
       card.caption,
-      [card.split, `#${card.row}`, card.id !== `${card.row}` && card.id].filter(Boolean).join(" "),
+      [`${card.split} #${card.row}`, ![`${card.row}`, card.caption].includes(card.id) && card.id]
+        .filter(Boolean)
+        .join(" · "),
     );
   return {
     layout(width) {

@@ -82,8 +82,9 @@ function showFrame(view, split) {
 }
 
 function opChip(text) {
-  const chip = element("button", { className: "op", title: text }, text.split("(")[0]);
-  chip.onclick = () => (chip.textContent = chip.textContent === text ? text.split("(")[0] : text);
+  const name = text.match(/^Apply\((\w+)/)?.[1] ?? text.split("(")[0];
+  const chip = element("button", { className: "op", title: text }, name);
+  chip.onclick = () => (chip.textContent = chip.textContent === text ? name : text);
   return chip;
 }
 
@@ -152,11 +153,11 @@ async function showProblems(view) {
   const key = JSON.stringify([group ?? [progressText(), findings.noteCount]]);
   if (hasList(key, view)) return;
   const signal = newListSignal();
+  showList({ key });
   if (!group) {
-    showList({ key });
     const none = findings.noteCount
       ? "No row has a problem, but see the notes about the whole dataset."
-      : "No bad records, duplicates or near-duplicates.";
+      : "No bad records or duplicates, and no near-duplicate pictures.";
     return showMessage(findings.state === "done" ? none : progressText());
   }
   const { card } = await splitNamed(group.split ?? "");
