@@ -105,6 +105,17 @@ def test_a_request_that_is_too_long_leaves_no_traceback(serve, caplog):
     assert not [record for record in caplog.records if record.exc_info]
 
 
+def test_a_file_is_found_by_its_whole_name():
+    search = RowSearch(bl.Dataset(SMALL.columns, ids=["cat/12", "cat/123", "dog/12.jpg.rf"]))
+    assert list(search.rows(RowFilter("12.JPG"))) == [0, 2]
+
+
+def test_the_card_of_a_pair_says_whether_it_is_a_negative(serve):
+    pairs = bl.pair(SMALL, SMALL.rename(image="other"), negatives=0.5, redraw=False)[[0, 1, 2]]
+    notes = [card["note"] for card in serve(pairs).ask("cards", count=3)]
+    assert notes == [f"#{row}, {'same' if same else 'not same'}" for row, same in enumerate(pairs["same"])]
+
+
 def test_ids_that_are_numbers(serve):
     client = serve(bl.Dataset(SMALL.columns, ids=[10, 20, 30]).select("image"))
     assert all("pictures" in card for card in client.ask("cards", count=3))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchline.codecs.media import KIND_OF_SUFFIX
 from batchline.core.errors import unknown_name
 from batchline.core.field import Field, class_name, main_field
 from batchline.core.ragged import Values
@@ -71,13 +72,16 @@ class RowSearch:
 
     def _having_text(self, text: str) -> Any:
         passes = np.zeros(len(self.ds), bool)
+        stem, _, suffix = text.rpartition(".")
+        is_file_name = bool(stem) and f".{suffix}" in KIND_OF_SUFFIX
         for column in [self.ds.ids, *map(self.ds.__getitem__, self.searched)]:
             for rows, values in _readable(Dataset({"values": column})):
                 if column.field.is_numeric:
                     passes[rows] |= np.asarray(values).astype(str) == text
                 else:
                     lines = map("\n".join, values) if column.field.shape else values
-                    passes[rows] |= np.array([text in _folded(line) for line in lines], bool)
+                    ends = (stem,) if is_file_name and column is self.ds.ids else ()  # an id lacks its file's suffix
+                    passes[rows] |= np.array([text in own or own.endswith(ends) for own in map(_folded, lines)], bool)
         for name in self.class_fields:
             if labels := [n for n, own in enumerate(self.ds[name].field.classes or ()) if text in _folded(own)]:
                 passes |= self._having_labels(name, labels)

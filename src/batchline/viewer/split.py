@@ -37,7 +37,8 @@ class CardMaker:
         self.is_table = all(_is_sequence(name, ds[name].field) for name in drawn_fields(ds))
         self.texts = [name for name, field in ds.fields.items() if self.is_table or field.kind == "text"]
         self.texts = self.texts[:MOST_CELLS] if self.is_table else sorted(self.texts, key=_caption_rank)[:1]
-        self.painter = RowPainter(ds, self.texts)
+        self.has_negatives = "same" in ds and ds["same"].field == Field("array", np.dtype(bool))  # of pairs
+        self.painter = RowPainter(ds, self.texts + ["same"] * self.has_negatives)
 
     def layout(self, side: int) -> Json:
         """What the page must know to make room for cards, and to ask for them, if pictures are about this long."""
@@ -79,7 +80,7 @@ class CardMaker:
             "row": row,
             "pictures": [data_url(picture, TINY_SIDE**2, 85) for picture in tile.pictures],
             "caption": caption,
-            "note": tile.note,
+            "note": f"{tile.note}, {'same' if sample['same'] else 'not same'}" if self.has_negatives else tile.note,
         }
 
 
