@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tarfile
 import zipfile
 
@@ -91,7 +92,7 @@ def test_splits_keep_their_folders(form, splits, tmp_path):
     assert list(bl.splits(out)) == list(bl.splits(source))
     for split in bl.splits(source):
         ds, copy = bl.open(source, split=split), bl.open(out, split=split)
-        assert (len(copy), list(copy.fields)) == (len(ds), list(ds.fields))
+        assert (list(copy.ids), list(copy.fields)) == (list(ds.ids), list(ds.fields))
     (mine := out / min(names)).with_name("mine.jpg").write_bytes(b"mine")
     run(source, out, "--to", "png", "--keep-names", "--overwrite")
     assert files_in(out) == {name.replace(".jpg", ".png") for name in names} | {f"{min(names)[:-5]}mine.jpg"}
@@ -177,19 +178,79 @@ def test_areas_follow_and_what_cannot_is_refused(tmp_path):
         bl.export(ds, tmp_path / "named", keep_names=True)
 
 
+def test_depths_and_labels_are_not_blended(tmp_path):
+    holes = np.random.default_rng(0).integers(0, 2, (40, 60), np.uint8)
+    planes = {"depth": Image.fromarray(holes * np.uint16(5000)), "gt": Image.fromarray(holes * 5)}
+    files = {"image": picture(0), "target": picture(1), **planes}
+    source = save(tmp_path / "in", {f"{name}/a.png": image for name, image in files.items()})
+    ds = bl.open(source, files={name: f"{name}/{{id}}.png" for name in files})
+    out = bl.export(ds.assign(saliency=holes[None] / 2), tmp_path / "out", resize=20, keep_names=True)
+    for name, plane in planes.items():
+        np.testing.assert_array_equal(Image.open(out / name / "a.png"), np.asarray(plane)[1::2, 1::2])
+    row = bl.open(out)[0]
+    np.testing.assert_array_equal(row["saliency"], holes[1::2, 1::2] / 2)
+    assert_close(row["target"], picture(1).resize((30, 20), Image.Resampling.BILINEAR), 1)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"Roi.X1": [5], "Roi.Y1": [6]},
+        {"nose_x": [5.5], "nose_y": [6.5]},
+        {"flow": np.ones((1, 40, 60, 2), np.float32)},
+        {"polygon": np.ones((1, 8))},
+    ],
+    ids=["corners", "points", "flow", "outline"],
+)
+def test_other_measures_in_pixels_are_refused(fields, tmp_path):
+    ds = bl.Dataset({"image": np.zeros((1, 40, 60, 3), np.uint8), "eye_x": [0.5], "eye_y": [0.2], "w": [60]})
+    with pytest.raises(bl.Error, match=f"{next(iter(fields))!r}.*would not fit"):
+        bl.export(ds.assign(**fields), tmp_path, resize=20)
+    row = bl.open(bl.export(ds, tmp_path, resize=20))[0]
+    assert (row["eye_x"], row["w"]) == (0.5, 30)
+
+
+def test_a_transparent_palette_colour_stays_transparent(tmp_path):
+    source = save(tmp_path / "in", {"a.png": picture(0).quantize(4)}, transparency=0)
+    out = bl.export(bl.open(source), tmp_path / "out", resize=20, keep_names=True)
+    wanted = Image.open(source / "a.png").convert("RGBA").getchannel("A").resize((30, 20), Image.Resampling.BILINEAR)
+    assert_close(Image.open(out / "a.png").getchannel("A"), wanted, 1)
+
+
+def test_yolo_labels_fit_the_copy(tmp_path):
+    source = save(tmp_path / "in", ["images/train/a.jpg", "images/val/b.jpg"])
+    for name in "train/a", "val/b":
+        (source / "labels" / name).parent.mkdir(parents=True)
+        (source / f"labels/{name}.txt").write_text("0 0.5 0.5 0.5 0.5\n", encoding="utf-8")
+    run(source, out := tmp_path / "out", "--keep-names", "--resize", 20)
+    exported = bl.open(out, split="val")
+    shutil.copytree(source / "labels", out / "labels")
+    for copy in exported, bl.open(out, split="val"):
+        assert (copy.ids[0], copy[0]["boxes"].tolist()) == ("images/val/b", [[7.5, 5, 22.5, 15]])
+
+
+def test_overwrite_deletes_nothing_outside(tmp_path):
+    ds = bl.open(save(tmp_path / "in", ["a.png"]))
+    out, mine = bl.export(ds, tmp_path / "out", keep_names=True), save(tmp_path, ["mine.png"]) / "mine.png"
+    with (out / ".batchline-files").open("ab") as listed:
+        listed.write(f"../mine.png\0{mine.as_posix()}\0".encode())
+    assert files_in(bl.export(ds, out, overwrite=True)) == {"00000.png"}
+    assert mine.exists()
+
+
 def test_channels_depth_and_orientation_are_kept(tmp_path):
     deep = Image.fromarray(np.asarray(picture(0).convert("L"), np.uint16) * 251)
     clear = picture(1)
     clear.putalpha(100)
     source = save(tmp_path / "in", {"deep.png": deep, "clear.png": clear, "gray.jpg": picture(2).convert("L")})
     (exif := Image.Exif())[0x0112] = 6
-    save(source, {"turned.jpg": picture(3)}, exif=exif)
+    save(source, {"turned.jpg": picture(3), "turned_gray.jpg": picture(4).convert("L")}, exif=exif)
     out = bl.export(bl.open(source), tmp_path / "out", resize=20, keep_names=True)
     for name in files_in(source):
         old, new = (ImageOps.exif_transpose(Image.open(folder / name)) for folder in (source, out))
         assert new.mode == old.mode
         assert_close(new, old.resize((old.width // 2, old.height // 2), Image.Resampling.BILINEAR), 5)
-    assert [row["image"].shape for row in bl.open(out)] == [(20, 30, 3)] * 3 + [(30, 20, 3)]
+    assert [row["image"].shape for row in bl.open(out)] == [(20, 30, 3)] * 3 + [(30, 20, 3)] * 2
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "webdataset"])

@@ -53,7 +53,7 @@ def left_behind_by(columns: NamedColumns, turns: Sequence[OpTurn]) -> dict[str, 
         name: image
         for image in shifted
         for name, column in columns.items()
-        if name not in moved and _covers(name, column, columns[image])
+        if name not in moved and covers(name, column, columns[image])
     }
 
 
@@ -83,14 +83,14 @@ def _keeps_scene(op: Op) -> bool:
     return isinstance(op, Resize)
 
 
-def _covers(name: str, column: Column, image: Column) -> bool:
+def covers(name: str, column: Column, image: Column) -> bool:
     """Whether it seems to have a value for each pixel of the image, as that is now or was before earlier ops."""
     field, own = column.field, _plane(column.field)
     if len(own) < 2 or not field.is_numeric or {field.kind, image.field.kind}.intersection(ANNOTATIONS):
         return False
     planes = {_plane(part.field) for part in walk(image)}
     is_as_large = None not in own and not planes.isdisjoint([own, field.shape[:2]])
-    if PIXEL_WORDS.intersection(_words(name)):
+    if PIXEL_WORDS.intersection(name_words(name)):
         is_wide = all(side is not None and side >= LEAST_SIDE for side in own)
         fits = is_as_large or own == (None, None) or (is_wide and (None, None) in planes)
     else:  # an unrelated second picture would have the image's channels
@@ -109,14 +109,15 @@ def _has_one_channel(field: Field) -> bool:
     return tuple(side for side in field.shape if side != 1) == _plane(field)
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
+    """The words in a field's name, in lower case."""
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _seems_mask(name: str, column: Column, image: Column) -> bool:
     """Whether it is named like labels, and has them for each pixel of an image that no op has moved it with."""
     field = column.field
-    is_named = MASK_WORDS.intersection(_words(name))
+    is_named = MASK_WORDS.intersection(name_words(name))
     plane = field.shape[:2] if field.kind == "image" and not field.channels_first else field.shape[-2:]
     is_as_large = len(plane) == 2 and plane in (image.field.shape[:2], image.field.shape[-2:])
     may_be = image.field.kind == "image" and (plane == (None, None) or field.kind == "image")
@@ -125,7 +126,7 @@ def _seems_mask(name: str, column: Column, image: Column) -> bool:
 
 def _kind_by_name(name: str, rank: int) -> str | None:
     """What a field's name suggests. One value a row, such as a count of points, must be named more plainly."""
-    words = _words(name)
+    words = name_words(name)
     if {"num", "count", "n", "has", "length"}.intersection(words):
         return None
     if {"bbox", "bboxes", "bndbox", "boxes", *["box"] * rank}.intersection(words) or re.fullmatch(

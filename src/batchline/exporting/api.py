@@ -82,7 +82,7 @@ def export(
                 written = write_folder(part, folder, split, to, quality, kept)
             else:
                 written = write_container(part, folder, split, to, shard_size, quality)
-            written = dataclasses.replace(written, rows=len(part), is_split=bool(name))
+            written = dataclasses.replace(written, rows=len(part), is_split=bool(name), id_folder=name if kept else "")
             (folder / description.NAME).write_bytes(written.encode())
             export_index.write(folder, to or "", written)
     return out

@@ -1,11 +1,11 @@
 """A dataset at another size, with all that depends on the size of its pictures kept true."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.codecs.encoded import stored_bytes
 from batchline.codecs.image import encode_images, image_suffix
@@ -23,13 +23,17 @@ from batchline.core.rows import Keys, Rows, fixed_keys
 from batchline.core.views import sources
 from batchline.dataset import links
 from batchline.dataset.dataset import Dataset
+from batchline.dataset.strays import MASK_WORDS, covers, name_words
 from batchline.exporting.media import LOSSY, ChangedFiles
 from batchline.ops.image.geometry import Resize
 from batchline.ops.image.sizes import image_sizes
 
-MASK_WORDS = {"mask", "masks", "seg", "segmentation", "annotation", "label", "labels", "trimap"}
+LABEL_WORDS = MASK_WORDS | {"trimap", "semantic", "panoptic", "segmap"}
+TARGET_WORDS = {"gt", "truth", "target", "targets"}
+MOST_LABELS = 32  # a target with more values than this is a photo
+SHIFT_WORDS = {"flow", "disparity"}
 OUTLINE_WORDS = {"segmentation", "segmentations", "polygon", "polygons"}
-SIDES = ("height", "width")
+SIDES = {"height": 0, "h": 0, "width": 1, "w": 1}
 
 
 def resized(ds: Dataset, size: int | Sequence[int]) -> Dataset:
@@ -45,13 +49,16 @@ def resized(ds: Dataset, size: int | Sequence[int]) -> Dataset:
     if not names:
         raise Error("resize applies to images and videos, and the dataset has none. Leave it out.")
     for name, field in ds.fields.items():
-        if OUTLINE_WORDS & _words(name) and field.kind == "array" and field.shape:
+        if content := _measured_in_pixels(ds, name):
             raise Error(
-                f"The field {name!r} ({field}) seems to hold outlines, which would not fit the resized pictures. "
-                "Leave it out with --fields, or ds.select."
+                f"The field {name!r} ({field}) seems to hold {content}, which would not fit the resized pictures. "
+                "Leave it out with --fields, or ds.select. If it holds something else, give it another name with "
+                "ds.rename."
             )
+    # A blend of two depths, or of a depth and the 0 of a hole, is a depth at which nothing lies.
+    ops = {name: Resize(size, "nearest-exact") if "depth" in _words(name) else op for name in names}
     try:
-        columns = dict(ds.map({name: [op] for name in names}).columns)
+        columns = dict(ds.map({name: [own] for name, own in ops.items()}).columns)
     except Error as error:
         raise Error(f"{error} On the command line, --fields names the fields to keep.") from error
     if (image := links.usual_image(ds.columns)) and ds.fields[image].kind == "image":
@@ -64,37 +71,66 @@ def resized(ds: Dataset, size: int | Sequence[int]) -> Dataset:
         is_plain = all(getattr(source, "mode", "rgb") == "rgb" for source in sources(ds[name]))
         if is_plain and (files := stored_bytes(ds[name])) is not None:
             kind = _ResizedVideos if ds.fields[name].kind == "video" else _ResizedPictures
-            columns[name] = kind(columns[name], files, op)
+            columns[name] = kind(columns[name], files, ops[name])
     return Dataset(columns, ids=ds.ids)
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z]+", name.lower()))
+    return set(name_words(name))
+
+
+def _samples(column: Column) -> Iterator[tuple[Rows, NDArray[Any]]]:
+    """A few readable rows from all over, each with its value."""
+    for row in links.sampled_rows(len(column))[:, None]:
+        with suppress(RecordError):
+            yield row, np.asarray(column.read(row, fixed_keys(1))[0])
 
 
 def _with_masks(ds: Dataset) -> Dataset:
-    """Pictures that are named like labels would be spoilt by blending, and such arrays would be left behind."""
-    others = {name: column for name, column in ds.columns.items() if not MASK_WORDS & _words(name)}
-    if (image := links.usual_image(others)) is None or ds.fields[image].kind != "image":
+    """Pictures of labels would be spoilt by blending, and arrays with a value for each pixel would be left behind."""
+    photos = {name: column for name, column in ds.columns.items() if not _is_label_picture(name, column)}
+    if (image := links.usual_image(photos)) is None or ds.fields[image].kind != "image":
         return ds
     for name, field in ds.fields.items():
-        is_plane = field.kind == "array" and field.shape in (ds.fields[image].shape[:2], (None, None))
-        is_dense_map = field.kind == "image" or (is_plane and not field.link.boxes)
-        if name not in others and field.link != NO_IMAGE and is_dense_map:
+        is_map = field.kind == "array" and not field.link.boxes and covers(name, ds[name], ds[image])
+        if (is_map or name not in photos) and field.link != NO_IMAGE and not SHIFT_WORDS & _words(name):
             ds = ds.annotate(mask=name, of=image)
     return ds
 
 
+def _is_label_picture(name: str, column: Column) -> bool:
+    if column.field.kind != "image":
+        return False
+    if TARGET_WORDS & _words(name) and not LABEL_WORDS & _words(name):
+        return all(len(np.unique(pixels)) <= MOST_LABELS for _, pixels in _samples(column))
+    return bool(LABEL_WORDS & _words(name))
+
+
+def _measured_in_pixels(ds: Dataset, name: str) -> str | None:
+    """What a field seems to hold, if that would have to be scaled and is no annotation. `map` finds boxes itself."""
+    field, words = ds.fields[name], name_words(name)
+    if field.kind not in ("array", "image", "video") or field.dtype.kind not in "iuf":
+        return None
+    if SHIFT_WORDS.intersection(words) and len(field.shape) > 1:
+        return "distances in pixels"
+    if OUTLINE_WORDS.intersection(words) and field.kind == "array" and field.shape:
+        return "outlines"
+    partner = ["y" if word == "x" else word for word in words]
+    is_pair = field.kind == "array" and "x" in words and partner in map(name_words, ds.fields)
+    is_places = is_pair and any((values > 1).any() for _, values in _samples(ds[name]))  # shares of a side still fit
+    return "x coordinates" if is_places else None
+
+
 def _stored_side(name: str, column: Column, images: Column) -> int | None:
     """0 for a field that holds each picture's height, and 1 for its width. Those of other things stay as they are."""
-    words, field = _words(name) - {"image", "img"}, column.field
-    if len(words) != 1 or words.isdisjoint(SIDES) or field.shape not in ((), (1,)) or field.dtype.kind not in "iuf":
+    axis, field = SIDES.get("".join(_words(name) - {"image", "img"})), column.field
+    if axis is None or field.shape not in ((), (1,)) or field.dtype.kind not in "iuf":
         return None
-    axis, agreements = SIDES.index(words.pop()), []
-    for row in links.sampled_rows(len(column))[:, None]:
+    agreements = []
+    for row, side in _samples(column):
         with suppress(RecordError):
             # Either side, since what is stored may be from before the picture was turned upright.
-            agreements.append(column.read(row, fixed_keys(1))[0].item() in image_sizes(images, row, fixed_keys(1)))
+            agreements.append(side.item() in image_sizes(images, row, fixed_keys(1)))
     return axis if 2 * sum(agreements) > len(agreements) else None
 
 
@@ -143,21 +179,23 @@ class _ResizedPictures(_ResizedFiles):
     def _unless_rgb(self, data: bytes, file_type: str) -> Pixels | None:
         """The resized pixels of a gray, transparent or 16-bit picture, if the file type holds them so."""
         try:
-            if _is_plain_colour(picture := open_picture(data)):
+            if (mode := _unusual_mode(picture := open_picture(data))) is None:
                 return None
-            pixels = picture.decode("native")
+            pixels = picture.decode(mode)
         except UndecodableError:
             return None  # which the usual way reports, with the file's name
         fits_depth = pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and file_type == "png")
         return self.resize(pixels) if fits_depth and (file_type != "jpg" or pixels.ndim == 2) else None
 
 
-def _is_plain_colour(picture: Picture) -> bool:
+def _unusual_mode(picture: Picture) -> str | None:
+    """The mode that decodes all that the picture holds. None if plain RGB does."""
     if isinstance(picture, Jpeg):
-        return bool(picture.components != 1)
+        return "native" if picture.components == 1 else None
     if isinstance(picture, Png):
-        return picture.colour_type in (RGB, PALETTE)
-    return getattr(getattr(picture, "unread", None), "mode", "").partition(";")[0] not in ("1", "L", "LA", "I", "RGBA")
+        return "native" if picture.colour_type not in (RGB, PALETTE) else "rgba" if b"tRNS" in picture.chunks else None
+    pillow_mode = getattr(getattr(picture, "unread", None), "mode", "").partition(";")[0]
+    return "native" if pillow_mode in ("1", "L", "LA", "I", "RGBA") else None
 
 
 class _ResizedVideos(_ResizedFiles):

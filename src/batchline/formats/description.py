@@ -51,12 +51,13 @@ class Description:
     rows: int | None = None  # in all of the files; not known of older exports
     is_split: bool = False  # whether the folder is one split of a larger export
     beside: Sequence[str] = ()  # the folders beside such a split that hold files of its, with "./" for the one above
+    id_folder: str = ""  # of a split with kept names: its own folder, with which the ids in its source began
 
     def encode(self) -> bytes:
         """The file's bytes."""
         fields = {name: _entry_as_json(name, entry) for name, entry in self.fields.items()}
         content = {"version": VERSION, "files": list(self.files), "rows": self.rows, "is_split": self.is_split or None}
-        content["beside"] = list(self.beside) or None
+        content |= {"beside": list(self.beside) or None, "id_folder": self.id_folder or None}
         given = {key: value for key, value in content.items() if value is not None}
         return json.dumps(given | {"fields": fields}, indent=1).encode() + b"\n"
 
@@ -72,7 +73,8 @@ def read(file: File) -> Description:
             )
         fields = {name: _entry_from_json(name, entry) for name, entry in content["fields"].items()}
         files, beside = _strings(content["files"]), _strings(content.get("beside", []))
-        return Description(files, fields, _count(content.get("rows")), bool(content.get("is_split")), beside)
+        rows, is_split = _count(content.get("rows")), bool(content.get("is_split"))
+        return Description(files, fields, rows, is_split, beside, str(content.get("id_folder", "")))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(
             f"{file.name} is damaged ({type(error).__name__}: {error}). Export or copy the dataset again, "
@@ -91,7 +93,18 @@ def restore(ds: Dataset, source: Source) -> Dataset | None:
         for name, entry in entries.items()
         if entry.stored_as in stored
     }
-    return Dataset(columns | {name: stored[name] for name in stored if name not in columns}, ids=ds.ids)
+    written = _description_of(source.files[0], source) if len(source.files) == 1 else None
+    ids = _IdsInFolder(ds.ids, written.id_folder) if written and written.id_folder else ds.ids
+    return Dataset(columns | {name: stored[name] for name in stored if name not in columns}, ids=ids)
+
+
+class _IdsInFolder(DerivedColumn):
+    def __init__(self, ids: Column, folder: str) -> None:
+        super().__init__([ids], ids.field)
+        self.folder = folder
+
+    def read(self, rows: Rows, keys: Keys) -> list[str]:
+        return [posixpath.normpath(f"{self.folder}/{own}") for own in self.inputs[0].read(rows, keys)]
 
 
 def stored_fields(source: Source) -> dict[str, Field] | None:
