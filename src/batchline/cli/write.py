@@ -68,7 +68,7 @@ def export(
     api.export(splits, out, to, limit=limit, resize=size, shard_size=shard_bytes, **options)
     rows = sum(min(len(ds), limit or len(ds)) for ds in splits.values())
     keeps_names, kinds = options["keep_names"], {field.kind for ds in splits.values() for field in ds.fields.values()}
-    form = "under their own names" if keeps_names and not to else f"as {to or 'png'}"
+    form = "with the source's file names" if keeps_names and not to else f"as {to or 'png'}"
     say(f"Wrote {counted(rows, 'row')} to {out} {form}")
     if keeps_names and size and kinds & {"boxes", "points"}:
         say("The resized boxes and points are in metadata.jsonl. Annotation files that count in pixels no longer fit.")

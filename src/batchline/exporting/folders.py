@@ -94,7 +94,7 @@ class _FolderWriter:
         if field.shape.count(None) > 1:
             raise Error(
                 f"The field {name!r} ({field}) has a shape that {METADATA} cannot hold. "
-                "Leave it out with --fields, or ds.select."
+                "Export to webdataset, or leave it out with --fields or ds.select."
             )
         return Entry(field, stored_as, base64=not _fits_json(self.ds, name))
 
