@@ -93,6 +93,8 @@ def test_a_row_by_keyboard_alone(page, pets):
     page.until("!$('#detail').open")
     page.press("g", "60", "ENTER")
     page.says("#alert", "no row 60")
+    page.press("ESCAPE", "/")
+    assert page.run("document.activeElement.id") == "search"
 
 
 def test_keys_work_before_any_click_and_tab_passes_the_classes_in_one_step(page, pets):
@@ -208,6 +210,9 @@ def test_a_draw_is_named_and_drawn_like_its_original(page, tmp_path):
     page.open(f"{page.client.url}#row=0&seed=1&key=15")
     page.says("#detail-title", "draw 7")
     page.says("#draws [aria-pressed=true]", "draw 7")
+    page.open(f"{page.client.url}#row=1")
+    page.says("#stage", "no row 1")
+    page.until("$('#draws').innerText", "")
 
 
 def test_sound_plays(page, tmp_path):

@@ -5,7 +5,7 @@ import { element } from "./dom.js";
 const TABLE_LINE = 34;
 const CAPTION = 40;
 const TINY_SIDE = 96;
-const LETTER = 9;
+const LETTER = 10; // about the widest that a heading's letters are
 const MOST_DRAWS = 8;
 
 const isGraph = (kind) => kind === "sound" || kind === "features";

@@ -47,7 +47,9 @@ async function showValues(query, split) {
   byId("layers").replaceChildren(...layerSwitches(row.media));
   const fields = row.fields.map((field) => [
     field.name,
-    element("div", { className: field.text === null ? "failure" : "value" }, field.text ?? "Cannot be read"),
+    field.text === null
+      ? element("div", { className: "failure" }, "Cannot be read")
+      : element("div", { className: field.type.startsWith("boxes") ? "value lines" : "value" }, field.text),
     ...[field.type, ...field.files].map((text) => element("div", { className: "faint" }, text)),
   ]);
   byId("values").replaceChildren(...definitions([...(row.id ? [["id", row.id]] : []), ...fields]));
@@ -67,6 +69,7 @@ async function showDraws(query, split, seed) {
   try {
     const keys = drawKeys(seed, isRandom ? Math.max(DRAWS, drawNumber(query.key)) : 1);
     const [card] = await ask("cards", { split: query.split, start: query.row, count: 1, keys }, signal);
+    if (!card) return strip.replaceChildren(); // the stage says that there is no such row
     const button = (key, own, shape, name) =>
       element(
         "button",

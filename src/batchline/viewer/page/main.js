@@ -136,7 +136,7 @@ const pipelineHint = () =>
     "pre",
     {},
     [
-      `batchline view PATH --op "RandomResizedCrop(224)" --op "RandomFlip()"`,
+      `batchline view PATH --op "RandomResizedCrop(224)"`,
       "batchline view PATH --pipeline train.py:prepare",
       "bl.view(ds.map(image=ops))",
     ].join("\n"),
@@ -224,6 +224,7 @@ byId("search").oninput = ({ target }) => {
   }, TYPING_MILLISECONDS);
 };
 byId("search").addEventListener("keydown", (event) => event.key === "Enter" && byId("list").focus());
+byId("jump-row").addEventListener("keydown", (event) => event.key === "Escape" && byId("list").focus());
 byId("jump").onsubmit = (event) => {
   event.preventDefault();
   jump(byId("jump-row").value).then(
