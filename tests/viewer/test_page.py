@@ -215,6 +215,13 @@ def test_a_draw_is_named_and_drawn_like_its_original(page, tmp_path):
     page.until("$('#draws').innerText", "")
 
 
+def test_a_draw_says_how_long_it_is(page, tmp_path):
+    soundfile.write(tmp_path / "tone.wav", np.sin(np.arange(16000)) / 2, 8000)
+    page = page(bl.open(tmp_path).map(audio=bl.RandomClip(0.5)), "#tab=pipeline")
+    notes = "$$('#card-0 .faint').slice(0, 2).map((note) => note.innerText)"
+    page.until(notes, ["#0, original, 2 s", "draw 1, 0.5 s"])
+
+
 def test_sound_plays(page, tmp_path):
     for seconds in 1, 2:
         soundfile.write(tmp_path / f"{seconds}.flac", np.sin(np.arange(seconds * 8000) * np.pi / 2) / 2, 8000)

@@ -94,6 +94,9 @@ export const drawNumber = (key) => ((key - 1) % MOST_DRAWS) + 1;
 
 export const drawName = (key, pipeline) => (pipeline.isRandom ? `draw ${drawNumber(key)}` : "result");
 
+// A note starts with the row's number, and may go on with a duration or with whether a pair matches.
+const noteAs = (name, card) => name + (card.note ?? "").replace(/^#\d+/, "");
+
 export function drawList(shape, pipeline) {
   return {
     layout(width) {
@@ -107,7 +110,7 @@ export function drawList(shape, pipeline) {
     render(card, layout) {
       const draws = card.draws.map((draw) => {
         const caption = draw.caption === card.caption ? "" : draw.caption;
-        const made = tile(draw, pipeline.card, caption, drawName(draw.key, pipeline));
+        const made = tile(draw, pipeline.card, caption, noteAs(drawName(draw.key, pipeline), draw));
         made.dataset.key = draw.key;
         return made;
       });
@@ -115,7 +118,7 @@ export function drawList(shape, pipeline) {
       return element(
         "div",
         { className: "draws", style },
-        tile(card, shape, card.caption, `#${card.row}, original`),
+        tile(card, shape, card.caption, noteAs(`#${card.row}, original`, card)),
         ...draws,
       );
     },
