@@ -22,6 +22,7 @@ from batchline.core.views import Take
 from batchline.dataset import draws, links, strays
 from batchline.dataset.cached import cached_columns
 from batchline.dataset.filtering import filtered, measured
+from batchline.dataset.habits import hint_for
 from batchline.dataset.mapping import Transforms, added_fields, op_groups
 from batchline.dataset.pairing import Partners
 from batchline.dataset.sources import as_column, as_columns
@@ -35,32 +36,6 @@ T = TypeVar("T")
 Sample = dict[str, Any]
 
 SHALLOW = 50  # a chain of columns that `pickle` can follow by itself
-
-# What other libraries' datasets have, and what to write in its place.
-_INSTEAD = {
-    "classes class_names": 'ds.fields["label"].classes',
-    "num_classes": 'len(ds.fields["label"].classes)',
-    "class_to_idx": 'ds.fields["label"].classes.index(name)',
-    "targets labels": 'np.asarray(ds["label"])',
-    "data images": 'np.asarray(ds["image"])',
-    "samples imgs file_paths": 'ds.ids for the names of the rows, and ds["label"] for their labels',
-    "shuffle": "bl.Loader(ds, batch_size, shuffle=True)",
-    "batch batched padded_batch prefetch": "bl.Loader(ds, batch_size)",
-    "repeat": "bl.Loader(ds, batch_size, steps=n)",
-    "shard": "bl.Loader(ds, batch_size, shard=True)",
-    "with_format set_format": 'bl.Loader(ds, batch_size, to="torch")',
-    "take head": "ds[:n]",
-    "skip": "ds[n:]",
-    "transform set_transform with_transform": "ds = ds.map(image=transform)",
-    "train_test_split random_split": "ds.split(train=0.9, test=0.1)",
-    "features column_names element_spec": "ds.fields",
-    "num_rows cardinality shape": "len(ds)",
-    "select_columns remove_columns": "ds.select(*names_to_keep)",
-    "rename_column rename_columns": 'ds.rename(old="new")',
-    "add_column": "ds.assign(name=values)",
-    "concat concatenate": "bl.concat([a, b])",
-    "save save_to_disk export": 'bl.export(ds, path, to="parquet")',
-}
 
 
 class Dataset:
@@ -411,10 +386,7 @@ class Dataset:
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name: str) -> NoReturn:
-            instead = next((code for names, code in _INSTEAD.items() if name in names.split()), None)
-            if name in vars(self).get("columns", ()):  # there are none yet while it is unpickled
-                instead = f"ds[{name!r}]"
-            hint = f". Write {instead}." if instead else ""
+            hint = hint_for(name, vars(self).get("columns", ()))  # there are none yet while it is unpickled
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
 
     def __getstate__(self) -> dict[str, Any]:
