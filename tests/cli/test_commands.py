@@ -17,9 +17,11 @@ from PIL import Image
 
 import batchline as bl
 from batchline.cli.main import main
+from batchline.core.system import WINDOWS
 from batchline.opening import download
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 6, 8), np.uint8)
+ESCAPE = "\x9b" if WINDOWS else "\x1b"  # Windows allows only the second set of control characters in names
 COMMAND = [sys.executable, "-m", "batchline"]
 
 
@@ -53,7 +55,7 @@ def digits(tmp_path):
 @pytest.fixture
 def photos(tmp_path):
     for row, image in enumerate(IMAGES):
-        (folder := tmp_path / "photos" / ["[red]cat", "dog\x1b[2J"][row % 2]).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "photos" / ["[red]cat", f"dog{ESCAPE}[2J"][row % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[: 2 + row % 3]).save(folder / f"{row:02}.png")
     (tmp_path / "photos" / ".DS_Store").write_text("x")
     return tmp_path / "photos"
@@ -106,8 +108,8 @@ def test_info_imports_no_kernels_or_frameworks(digits):
 def test_names_stay_text(run, photos, command):
     text = run(command, photos)
     assert "[red]cat" in text
-    assert "dog\\x1b[2J" in text
-    assert "\x1b" not in text
+    assert f"dog\\x{ord(ESCAPE):x}[2J" in text
+    assert ESCAPE not in text
 
 
 def test_show_never_overwrites_its_source(run, photos):
@@ -126,7 +128,7 @@ def test_export_has_split_folders_only_for_several_splits(run, digits):
     run("export", digits, "all")
     run("export", digits, "one", "--split", "test", "--to", "jpg", "--limit", 2, "--quality", 80)
     np.testing.assert_array_equal(Image.open("all/test/1/00001.png"), IMAGES[9])
-    assert sorted(map(str, Path("one").rglob("*.jpg"))) == ["one/0/00000.jpg", "one/1/00001.jpg"]
+    assert sorted(map(Path.as_posix, Path("one").rglob("*.jpg"))) == ["one/0/00000.jpg", "one/1/00001.jpg"]
     assert "not empty" in run("export", digits, "one", status=1)
     run("export", *digits.glob("train*"), "one", "--to", "tfrecord", "--shard-size", "0.5kB", "--overwrite")
     assert len(list(Path("one").glob("*.tfrecord"))) > 1
@@ -261,6 +263,7 @@ def test_a_closed_pipe_is_quiet(digits, command):
     os.close(writer)
 
 
+@pytest.mark.posix("signals")
 def test_ctrl_c_is_quiet(digits, tmp_path):
     (tmp_path / "mine.py").write_text("def prepare(ds):\n    print('ready', flush=True)\n    return ds\n")
     arguments = ["bench", digits, "--seconds", "60", "--pipeline", f"{tmp_path}/mine.py:prepare"]
@@ -298,6 +301,7 @@ def test_a_sheet_among_the_pictures_is_no_row(run, tmp_path, tmp_path_factory, n
     assert len(bl.open(".")) == len(ids) + 1
 
 
+@pytest.mark.posix("a POSIX shell")
 def test_a_failed_write_leaves_the_old_sheet(run, digits, tmp_path):
     run("show", digits, "-o", "sheet.png", "-n", 1)
     before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
@@ -308,6 +312,7 @@ def test_a_failed_write_leaves_the_old_sheet(run, digits, tmp_path):
 
 
 @pytest.mark.parametrize(("closing", "path", "status"), [(">&-", "", 0), ("2>&-", "", 0), (">&- 2>&-", "absent", 1)])
+@pytest.mark.posix("a POSIX shell")
 def test_closed_output_streams(digits, closing, path, status):
     done = subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "info", digits / path], capture_output=True)
     assert (done.returncode, done.stderr) == (status, b"")

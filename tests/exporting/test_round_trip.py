@@ -173,6 +173,7 @@ def test_a_file_that_is_cut_short_is_not_copied(suffix, tmp_path):
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     ds = bl.open(bl.export(bl.Dataset({"image": pixels(2)}), "~/out"))
     bl.show(ds, "~/sheet.png")
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"out", "sheet.png"}

@@ -20,7 +20,7 @@ def dataset(count, first_label=0):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_a_folder_with_files_is_left_alone(tmp_path):

@@ -43,7 +43,7 @@ def test_other_devices(ds):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", [pytest.param("fork", marks=pytest.mark.posix("fork")), "spawn"])
 def test_a_dataset_works_in_a_stock_data_loader(ds, start):
     stock = torch.utils.data.DataLoader(ds, 64, num_workers=2, multiprocessing_context=start)
     for image, fixed in zip(torch.cat([batch["image"] for batch in stock]), ds["image"], strict=True):

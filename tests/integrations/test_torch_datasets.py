@@ -104,6 +104,7 @@ def test_a_subclass_that_reads_in_its_own_way_is_called(tmp_path):
     assert assert_same_rows(Shifted(tmp_path), in_place=False).fields["label"].kind == "class"
 
 
+@pytest.mark.posix("fork")
 def test_any_dataset_runs_in_workers_with_repeatable_draws():
     class Objects:
         file = None

@@ -166,6 +166,7 @@ def test_a_loader_that_one_rank_makes_for_a_look_does_not_shift_its_seeds():
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(("workers", "options"), [(2, {}), (1, {"shuffle": True})])
+@pytest.mark.posix("fork")
 def test_a_loader_inside_the_workers_of_a_data_loader_raises(workers, options):
     data = pytest.importorskip("torch").utils.data
     loader = bl.Loader(numbers(), 4, **options)

@@ -108,6 +108,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.posix("signals")
 def test_ctrl_c_and_exit_stop_the_threads():
     process = subprocess.Popen(
         [sys.executable, "-c", SCRIPT],
@@ -123,6 +124,7 @@ def test_ctrl_c_and_exit_stop_the_threads():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix("fork")
 def test_a_forked_child_finishes_an_inherited_epoch():
     batches = iter(bl.Loader(slow(40), 4, threads=2))
     next(batches), next(batches)

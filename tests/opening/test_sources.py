@@ -221,6 +221,7 @@ def test_a_cut_is_an_error_and_a_changed_byte_is_never_misread(make, kind):
         assert found == rows
 
 
+@pytest.mark.posix("a limit on open files")
 def test_opening_is_light_and_holds_no_descriptor(make):
     shards = make.folder({f"s{n}.idx": make.idx(n % 256) for n in range(300)}, name="shards")
     unknown = make.file("unknown", b"\x99" * 50)

@@ -61,6 +61,7 @@ def test_records_are_numbered_within_their_file(stored):
     assert RangeBlobs(stored[0], np.array([0, 0, 2, 2]), np.arange(4), np.ones(4, int)).where(3) == "part2, record 1"
 
 
+@pytest.mark.posix("a limit on open files")
 def test_many_shards_need_few_descriptors_and_no_numba(tmp_path):
     script = """
 import pathlib, resource, sys

@@ -8,9 +8,10 @@ import sys
 import pytest
 
 import batchline as bl
+from batchline.core.system import user_id
 from fuzz.datasets import MAKERS, epoch
 
-NAMESPACE = ["unshare", "--mount", *([] if os.getuid() == 0 else ["--map-root-user"])]
+NAMESPACE = ["unshare", "--mount", *([] if user_id() == 0 else ["--map-root-user"])]
 # Without its capabilities, root is bound by permissions like anyone else.
 PYTHON = f"setpriv --bounding-set=-all --inh-caps=-all {sys.executable}"
 FORMATS = ("idx.gz", "tfrecord", "recordio", "webdataset", "csv", "parquet-snappy", "zip", "photos", "clips")

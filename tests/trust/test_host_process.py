@@ -12,7 +12,6 @@ import locale
 import logging
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -24,6 +23,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+resource = pytest.importorskip("resource", reason="Windows lacks limits on resources")
 
 PICTURES = {"jpg": "Jpeg", "png": "Png", "webp": "WebP", "gif": "Gif", "bmp": "Bmp", "tif": "Tiff", "ppm": "Ppm"}
 PICTURES["avif"] = "Avif"

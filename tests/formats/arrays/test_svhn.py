@@ -43,7 +43,7 @@ def test_damage(path):
 
 class DiesOnArrival:
     def __reduce__(self):
-        return signal.raise_signal, (signal.SIGKILL,)
+        return signal.raise_signal, (signal.SIGTERM,)
 
 
 def test_a_reader_that_dies_is_an_error(path):

@@ -34,6 +34,7 @@ def test_built_once_and_again_after_a_change(tmp_path, monkeypatch, suffix):
     assert bl.open(path)["label"][:].tolist() == [3, 4]
 
 
+@pytest.mark.posix("a limit on open files")
 def test_more_shards_than_descriptors(tmp_path):
     for suffix, write in WRITERS.items():
         (tmp_path / suffix).mkdir()

@@ -286,6 +286,7 @@ def test_cut_or_changed_files_give_an_error_or_data(save):
             pass
 
 
+@pytest.mark.posix("a limit on open files")
 def test_many_shards_need_few_descriptors_and_a_second_open_no_pyarrow(tmp_path):
     for number in range(150):
         pq.write_table(pa.table({"n": [number], "text": [f"row {number}"]}), tmp_path / f"part-{number}.parquet")

@@ -47,6 +47,7 @@ def start(site, shards):
 @pytest.mark.parametrize(
     "program", ["bl.open(url)", LOOP + "pass", HELD + "input()"], ids=["open", "in the loader", "outside the loader"]
 )
+@pytest.mark.posix("signals")
 def test_ctrl_c(start, program):
     job = start(program, at_open=program == "bl.open(url)")
     job.send_signal(signal.SIGINT)

@@ -131,6 +131,7 @@ print(sum(int(batch["image"].sum()) for batch in loader))
         bl.open(shards)[0]
 
 
+@pytest.mark.posix("fork")
 def test_a_forked_worker_fetches_for_itself(shards):
     script = f"""
 import os, batchline as bl
