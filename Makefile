@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: demo docs test test-frameworks test-lowest test-processors lint wheel-check
+.PHONY: test-platforms test-windows test-arm test-newest
 
 demo: $(VENV)/has-core
 	$(BIN)/batchline demo
@@ -24,6 +25,29 @@ test-lowest:
 test-processors: $(VENV)/has-test
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+bmi2 $(BIN)/pytest tests/codecs/image/jpeg/test_kernel.py
+
+# Slices of the tests on other systems' Pythons, which .ci/python installs. docs/platforms.md says what they need.
+SLICE := -m pytest --quiet -p no:cacheprovider --timeout=1800
+JPEG_LOADER := tests/codecs/image/jpeg/test_index.py::test_a_loader_gives_the_same_batches_off_cold_and_indexed
+
+test-platforms:
+	$(MAKE) --jobs=3 --keep-going --output-sync test-arm test-windows test-newest
+
+test-windows:
+	.ci/python windows $(SLICE) tests/core/test_system.py tests/cli tests/exporting/test_staging.py \
+		tests/opening/test_folders.py tests/opening/test_sources.py tests/storage/test_cache.py \
+		tests/storage/test_compression.py tests/formats/containers/test_writing.py tests/loader/test_saved_states.py \
+		$(JPEG_LOADER)
+
+test-arm:
+	.ci/python arm $(SLICE) tests/codecs/image/jpeg/test_kernel.py tests/core/test_vectors.py \
+		tests/loader/test_saved_states.py $(JPEG_LOADER)
+
+test-newest:
+	.ci/python newest $(SLICE) tests/test_public_names.py tests/core/test_system.py tests/cli \
+		tests/dataset/test_dataset.py tests/formats/arrays tests/formats/containers/test_writing.py \
+		tests/formats/tables/test_text_tables.py tests/storage/test_compression.py tests/storage/test_zips.py \
+		tests/loader/test_loader.py tests/loader/test_saved_states.py tests/ops/functions/test_workers.py
 
 # The manual as a site, in build/site. A broken link or anchor fails it.
 docs: $(VENV)/has-docs

@@ -129,8 +129,9 @@ def test_export_keeps_bytes_avoids_reserved_names_and_spares_its_source(make):
     folders = {path.name.lower().partition(".")[0] for path in out.iterdir() if path.is_dir()}
     assert len(folders) == 6
     assert not folders & {"con", "nul"}
-    with pytest.raises(bl.Error, match="would destroy"):
-        bl.export(copy, out, "png", overwrite=True)
+    for source in copy, bl.open(str(out).upper() if system.WINDOWS else out):
+        with pytest.raises(bl.Error, match="would destroy"):
+            bl.export(source, out, "png", overwrite=True)
 
 
 def test_a_hollow_file_reads_as_zeros(tmp_path):

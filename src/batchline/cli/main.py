@@ -15,6 +15,7 @@ from batchline.cli.measure import bench, stats
 from batchline.cli.view import view
 from batchline.cli.write import cache, download, export, show
 from batchline.core.errors import Error, printable
+from batchline.core.system import is_closed_pipe
 
 INTERRUPTED = 130
 
@@ -52,10 +53,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # is caught. `python -m` would then die by the signal. The next such `exec` makes it forget.
         exec("")
         sys.exit(INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
-        sys.exit(1)
     except Exception as error:
+        if is_closed_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+            sys.exit(1)
         if os.environ.get("BATCHLINE_TRACEBACK"):
             raise
         print(f"batchline: {printable(_message(error))}", file=sys.stderr)

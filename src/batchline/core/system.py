@@ -114,6 +114,10 @@ if sys.platform != "win32":
 
         signal.setitimer(signal.ITIMER_PROF, seconds)
 
+    def is_closed_pipe(error: Exception) -> bool:
+        """Whether the error came of printing to a reader that has left."""
+        return isinstance(error, BrokenPipeError)
+
     def command_line(words: list[str]) -> str:
         """Arguments as they are typed in the system's shell."""
         import shlex
@@ -280,6 +284,12 @@ else:
     @functools.cache
     def _nowhere() -> int:
         return os.open(os.devnull, os.O_WRONLY)
+
+    def is_closed_pipe(error: Exception) -> bool:
+        """Python reports it as an invalid argument, so an empty write tells the two apart."""
+        if not isinstance(error, OSError) or error.errno not in (errno.EINVAL, errno.EPIPE):
+            return False
+        return not _kernel32.WriteFile(c_void_p(handle_of(1)), b"", 0, ctypes.byref(c_uint32()), None)
 
     def command_line(words: list[str]) -> str:
         import subprocess
