@@ -79,7 +79,7 @@ def test_a_pickle_holds_the_source_and_opens_it_once(make, monkeypatch, tmp_path
     ds = bl.open(".", classes=[f"c{n}" for n in reversed(range(7))])[5:].map(image=[bl.Decode(mode="gray")])
     data = pickle.dumps(ds)
     assert len(data) < 2000
-    assert source_paths(ds) == [str(tmp_path / "data")]
+    assert source_paths(ds) == [(tmp_path / "data").as_posix()]
     monkeypatch.chdir("/")
     opened, real = [], catalog.SourceCatalog.open
     monkeypatch.setattr(catalog.SourceCatalog, "open", lambda *args: opened.append(1) or real(*args))

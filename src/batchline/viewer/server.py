@@ -78,9 +78,7 @@ class Viewer:
         if earlier := _running.get(port):  # as when a notebook's cell is run again
             earlier.close()
         listening: Future[int] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(port, listening)), name="batchline view", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, args=(port, listening), name="batchline view", daemon=True)
         self._thread.start()
         try:
             self._port = listening.result()
@@ -125,6 +123,11 @@ class Viewer:
 
     def _address(self, query: str) -> str:
         return f"http://{LOOPBACK}:{self._port}/?{query}"
+
+    def _run(self, port: int, listening: Future[int]) -> None:
+        # Windows' default loop prints a traceback when a browser breaks a connection off.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self._serve(port, listening))
 
     async def _serve(self, port: int, listening: Future[int]) -> None:
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
