@@ -35,7 +35,7 @@ test-platforms:
 
 test-windows:
 	.ci/python windows $(SLICE) tests/core/test_system.py tests/cli tests/exporting/test_staging.py \
-		tests/opening/test_folders.py tests/opening/test_sources.py tests/storage/test_cache.py \
+		tests/opening/test_fields.py tests/opening/test_folders.py tests/storage/test_cache.py \
 		tests/storage/test_compression.py tests/formats/containers/test_writing.py tests/loader/test_saved_states.py \
 		$(JPEG_LOADER)
 

@@ -30,16 +30,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=WINDOWS)
-def files_as_on_posix(monkeypatch):
+def files_as_on_posix(monkeypatch, tmp_path_factory):
     """Tests spell out their files' text, so it is written as it stands. Those that make a link or a pipe skip."""
 
     def write_text(path, text, encoding="utf-8", errors="strict", newline=""):
         path.write_bytes(text.encode(encoding, errors))
 
     def symlink(target, link, *_, **__):
-        if not str(link).endswith("current"):  # pytest's own, to its latest folder
+        if Path(link).parent != top:  # where pytest links to its latest folders
             pytest.skip("Windows lets few users make symbolic links")
 
+    top = tmp_path_factory.getbasetemp()
     monkeypatch.setattr(Path, "write_text", write_text)
     monkeypatch.setattr(os, "symlink", symlink)
     monkeypatch.setattr(os, "mkfifo", lambda *_: pytest.skip("Windows has no pipes in folders"), raising=False)
