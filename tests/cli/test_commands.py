@@ -189,6 +189,11 @@ def test_stats(run, digits):
     assert (found["examples"][0]["row"], found["examples"][0]["same_as_row"]) == (0, 8)
 
 
+def test_stats_draws_bars_in_a_code_page(digits):
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert b"#" * 24 in subprocess.run([*COMMAND, "stats", digits], env=environment, capture_output=True).stdout
+
+
 def test_stats_counts_the_rest_of_a_row_with_an_empty_cell(run):
     Path("rows.csv").write_text("label,age,height\na,1,5\nb,,6\nb,3,10\n")
     (split,) = json.loads(run("stats", "rows.csv", "--json"))["splits"]

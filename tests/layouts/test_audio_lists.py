@@ -84,7 +84,7 @@ def test_a_command_that_only_converts_stands_for_its_file(tmp_path, entry):
     ],
 )
 def test_any_other_command_is_named_and_not_run(tmp_path, entry):
-    entry = entry.format(mark=tmp_path / "ran")
+    entry = entry.format(mark=(tmp_path / "ran").as_posix())
     with pytest.raises(bl.Error, match="'u7'") as caught:
         bl.open(write(tmp_path, {"wav.scp": f"u7 {entry}\n", "a.wav": clip(0)}))
     assert entry in str(caught.value)

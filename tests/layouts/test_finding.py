@@ -99,7 +99,7 @@ def test_a_dataset_beside_other_data_raises(make, kennel):
         ("one", {"t.csv": b"a,b\n1,2\n"}),
     ):
         root = make.folder({f"v1/{path}": data for path, data in kennel.items()} | other, name=name)
-        with pytest.raises(bl.Error, match=re.escape(f"bl.open('{root}/v1')")):
+        with pytest.raises(bl.Error, match=re.escape(f"bl.open('{root.as_posix()}/v1')")):
             bl.open(root, split="train")
 
 

@@ -7,7 +7,7 @@ import click
 
 from batchline.cli.source import SourceArguments, json_option, source_options
 from batchline.core.errors import Error, RecordError
-from batchline.report.console import counted, print_json, print_table, say, split_heading
+from batchline.report.console import console, counted, print_json, print_table, say, split_heading
 
 if TYPE_CHECKING:
     from batchline.dataset.dataset import Dataset
@@ -101,12 +101,13 @@ def _print_balance(name: str, classes: list[dict[str, Any]]) -> None:
         say(f"  The largest and smallest of {len(classes):,} classes; --json lists all.", "dim")
         by_size = sorted(classes, key=lambda entry: -entry[unit])
         classes = by_size[: LISTED_CLASSES // 2] + by_size[-LISTED_CLASSES // 2 :]
+    bar = "▇" if console().encoding.startswith("utf") else "#"
     lines = [
         [
             entry["name"],
             f"{entry[unit]:,}",
             f"{entry[unit] / total:.1%}",
-            "▇" * -(-BAR_WIDTH * entry[unit] // most),
+            bar * -(-BAR_WIDTH * entry[unit] // most),
         ]
         for entry in classes
     ]

@@ -188,7 +188,7 @@ class FileIndex:
 
     def _open_archives_above(self, path: str) -> None:
         """Open those that could hold `path`: the archives in each folder that leads to it."""
-        if path.startswith(("/", "../")):  # archives outside the source are no part of it
+        if is_absolute(path) or path.startswith("../"):  # archives outside the source are no part of it
             return
         for end in (0, *(at + 1 for at, letter in enumerate(path[:-1]) if letter == "/")) if path else ():
             if (folder := path[:end]) in self._searched:
