@@ -219,11 +219,16 @@ def arrow_file(file: File, needed: Callable[[], Rows] | None = None) -> Iterator
         else:
             if not isinstance(file, DiskFile | CachedFile) and file.outermost is not file:
                 file = _Extracted(file, "member")
-            path = path_of(stack.enter_context(file.opened()).descriptor) or (
-                file.location if isinstance(file, DiskFile) else None
-            )
+            path = path_of(stack.enter_context(file.opened()).descriptor) or _place_on_disk(file)
             stream = file.stream()
         yield stack.enter_context(pa.OSFile(path) if path else pa.PythonFile(stream, "r"))
+
+
+def _place_on_disk(file: File) -> str | None:
+    """The path of a file that has been opened, or of its copy while that is still in the cache."""
+    if isinstance(file, CachedFile) and file.copy and Path(file.copy[0]).exists():
+        return file.copy[0]
+    return file.location if isinstance(file, DiskFile) else None
 
 
 @contextmanager
