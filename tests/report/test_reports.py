@@ -136,4 +136,4 @@ def test_check_reports_a_changed_file_once_and_reads_the_others(tmp_path):
         (tmp_path / name).write_bytes(bytes(400))
     ds = bl.open([tmp_path / "a", tmp_path / "b"], layout="x:u1[4]")
     (tmp_path / "a").unlink()
-    assert [str(tmp_path / "a") in problem.cause for problem in Inspection().problems(ds)] == [True]
+    assert [(tmp_path / "a").as_posix() in problem.cause for problem in Inspection().problems(ds)] == [True]

@@ -51,7 +51,7 @@ def test_a_source_that_changes_during_an_epoch_is_an_error(source, change, tmp_p
     seen = [digest([next(batches)])]
     for path in files_in(tmp_path / "data"):
         change(path)
-    with pytest.raises(bl.Error, match=str(tmp_path)):
+    with pytest.raises(bl.Error, match=tmp_path.as_posix()):
         for batch in batches:  # these may have been read ahead
             seen.append(digest([batch]))
         epoch(ds)
