@@ -24,7 +24,7 @@ def pyav(data: Path, folder: str, stride: int, crops: bool) -> Feed:
     def load(path: str) -> tuple[Any, Any]:
         with av.open(path) as container:
             video, audio = container.streams.video[0], container.streams.audio[0]
-            video.thread_count, fps = 1, video.average_rate
+            video.codec_context.thread_count, fps, rate = 1, video.average_rate, audio.codec_context.rate
             first, tick = random.randint(0, video.frames - FRAMES * stride), int(1 / (fps * video.time_base))
             pictures = []
             container.seek(first * tick, stream=video)
@@ -33,7 +33,7 @@ def pyav(data: Path, folder: str, stride: int, crops: bool) -> Feed:
                     pictures.append(converter.reformat(frame, format="rgb24", threads=1).to_ndarray())
                     if len(pictures) == FRAMES:
                         break
-            start, count = int(first / fps * audio.rate), int(FRAMES * stride / fps * audio.rate)
+            start, count = int(first / fps * rate), int(FRAMES * stride / fps * rate)
             container.seek(max(0, start - WARM_UP_SAMPLES), stream=audio)
             sounds = []
             for frame in container.decode(audio):

@@ -43,7 +43,7 @@ def _write_video(path, photos, rng, *, size, fps, seconds, keyframes, rate, layo
             picture.paste(thing, tuple(places[1].astype(int) - 48))
             container.mux(video.encode(av.VideoFrame.from_image(grainy(picture, rng))))
             tone = np.sin(np.arange(number * step, (number + 1) * step) * 2 * np.pi * 220 * speeds[0] / rate)
-            samples = np.float32(0.3 * tone + 0.03 * rng.standard_normal((audio.channels, step)))
+            samples = np.float32(0.3 * tone + 0.03 * rng.standard_normal((audio.codec_context.channels, step)))
             frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
             frame.rate = rate
             container.mux(audio.encode(frame))

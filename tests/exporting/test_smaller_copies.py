@@ -295,8 +295,8 @@ def test_videos_keep_their_timing_and_sound(name, sound, tmp_path):
     av = pytest.importorskip("av")
     (tmp_path / "in").mkdir()
     with av.open(str(tmp_path / "in" / name), "w") as container:
-        video, audio = container.add_stream("mpeg4", 10), container.add_stream(sound, 8000, layout="mono")
-        video.width, video.height, video.bit_rate = 60, 40, 1_000_000
+        video = container.add_stream("mpeg4", 10, width=60, height=40, bit_rate=1_000_000)
+        audio = container.add_stream(sound, 8000, layout="mono")
         for seed in range(10):
             container.mux(video.encode(av.VideoFrame.from_image(picture(seed))))
         tone = av.AudioFrame.from_ndarray(np.sin(np.arange(8000, dtype=np.float32))[None] / 2, "flt", "mono")

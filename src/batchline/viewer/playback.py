@@ -97,12 +97,12 @@ def _encoded(frames: Iterable[TimedFrame], sound: Callable[[], Sound | None] = l
     av, file, packets = require("av", "video"), io.BytesIO(), []
     with av.open(file, "w", "mp4") as container:
         video = container.add_stream("libx264", FRAME_RATE, {"crf": "18", "preset": "ultrafast"}, time_base=MILLISECOND)
-        last = -1
+        encoder, last = video.codec_context, -1
         for seconds, pixels in frames:
             stop_if_abandoned()
             if last < 0:
                 scale = min(1, CONVERTED_SIDE / max(pixels.shape[:2]))
-                video.height, video.width = (2 * max(1, round(side * scale / 2)) for side in pixels.shape[:2])
+                encoder.height, encoder.width = (2 * max(1, round(side * scale / 2)) for side in pixels.shape[:2])
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.time_base, frame.pts = MILLISECOND, (last := max(last + 1, round(seconds * 1000)))
             packets += video.encode(frame)

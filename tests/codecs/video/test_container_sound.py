@@ -30,6 +30,12 @@ def test_samples_lengths_and_parts_are_those_of_ffmpeg(name):
         assert np.allclose(read_sound(io.BytesIO(data), first, first + 900)[0], samples[first:][:900], atol=1e-6)
 
 
+@pytest.mark.parametrize("seconds", [3, 33.3])
+def test_the_padding_of_the_last_aac_packet_is_left_out(seconds):
+    ds = bl.open(made(f"{seconds}.m4a", f"{NOISE} -t {seconds} -c:a aac"))
+    assert len(ds[0]["audio"]) == ds["audio"].lengths(np.array([0]), fixed_keys(1))[0] == round(seconds * RATE)
+
+
 def test_a_late_part_of_opus_has_settled():
     data = made("opus.mp4", f"{NOISE} -ar 48000 -c:a libopus -compression_level 0").read_bytes()
     samples, rate = read_sound(io.BytesIO(data))

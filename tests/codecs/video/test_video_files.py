@@ -31,6 +31,13 @@ def test_a_row_is_every_frame(name):
     assert ds["video"].lengths(np.array([0]), fixed_keys(1)).tolist() == [len(video)]
 
 
+def test_a_title_that_is_not_utf8_changes_nothing(tmp_path):
+    data = made("titled.mkv", "-i {plain.mp4} -c copy -metadata title=Cafe -write_crc32 0").read_bytes()
+    assert data.count(b"Cafe") == 1
+    ds = opened(tmp_path, "a.mkv", data.replace(b"Cafe", "Café".encode("latin-1")))
+    assert np.array_equal(ds[0]["video"], frames_of(made("plain.mp4")))
+
+
 def test_a_real_file(samples):
     path = samples / "video/big_buck_bunny_small.mp4"
     assert np.abs(bl.open(path)[0]["video"].ravel() - played(path).astype(int)).mean() < 1

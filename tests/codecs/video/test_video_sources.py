@@ -13,6 +13,7 @@ from batchline.cli.main import main
 
 FILES = {"run/1.mp4": "plain.mp4", "run/2.webm": "vp9.webm", "walk/3.mkv": "cut.mkv", "walk/4.MP4": "wide.mp4"}
 CLIPS = [f"id0001{speaker}/{video}/00001" for speaker in (2, 5) for video in ("abc", "xyz")]
+SAMPLES = 3 * RATE  # older ffmpeg programs add the padding of the last AAC packet
 
 
 @pytest.fixture
@@ -50,14 +51,14 @@ def test_templates_give_pictures_or_sound_by_the_fields_name(tmp_path):
     row = bl.open(root, files={"video": "{label}/{take}/{clip}.mp4"})[1]
     assert np.array_equal(row["video"], frames_of(made("plain.mp4"))) and row["take"] == "y"
     row = bl.open(root, files={"audio": "{label}/{video}/{clip}.mp4"})[1]
-    assert np.allclose(row["audio"], heard(made("plain.mp4")), atol=1e-4)
+    assert np.allclose(row["audio"], heard(made("plain.mp4"))[:SAMPLES], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["sound.m4a", "plain.mp4"])
 @pytest.mark.parametrize("span", [{}, {"offset": 1, "duration": 0.5}])
 def test_a_speech_manifest(tmp_path, name, span):
     folder_of(tmp_path, {name: name, "manifest.json": json.dumps({"audio_filepath": name} | span).encode()})
-    samples, whole = bl.open(tmp_path / "manifest.json")[0]["audio"], heard(made(name))
+    samples, whole = bl.open(tmp_path / "manifest.json")[0]["audio"], heard(made(name))[:SAMPLES]
     assert np.allclose(samples, whole[RATE : RATE * 3 // 2] if span else whole, atol=1e-4)
 
 
@@ -86,7 +87,7 @@ def test_voxceleb2(tmp_path, trees):
         ["audio", "label", "video_id"],
         ds.fields["label"].classes,
     )
-    assert np.allclose(voices[0]["audio"], heard(made("plain.mp4")), atol=1e-4)
+    assert np.allclose(voices[0]["audio"], heard(made("plain.mp4"))[:SAMPLES], atol=1e-4)
 
 
 def test_voxceleb2_with_a_clip_in_one_tree_only(tmp_path):

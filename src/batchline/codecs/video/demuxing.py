@@ -49,7 +49,7 @@ class Demuxer:
         if self.format == "mov":  # its header says all, so FFmpeg need not decode a frame to find out
             options["codec_whitelist"] = "none"
         self.file.seek(0)
-        self.container = self.av.open(self.file, "r", self.format, options, metadata_errors="ignore")
+        self.container = self.av.open(self.file, "r", self.format, options)
         self.is_at_start = True
 
     def close(self) -> None:

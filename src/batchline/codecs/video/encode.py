@@ -28,7 +28,8 @@ def _encode(video: NDArray[np.uint8]) -> bytes:
     av, file = require("av", "video"), io.BytesIO()
     with av.open(file, "w", "mp4") as container:
         stream = container.add_stream("libx264rgb", FRAME_RATE, {"qp": "0", "preset": "veryfast", "g": "50"})
-        stream.height, stream.width, stream.pix_fmt, stream.thread_count = *video.shape[1:3], "rgb24", 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt, encoder.thread_count = *video.shape[1:3], "rgb24", 1
         for picture in video:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
         container.mux(stream.encode(None))
@@ -46,7 +47,8 @@ def transcoded(files: Blobs, row: int, change: Callable[[NDArray[np.uint8]], NDA
         is_mp4 = sound is None or (seen.format == "mov" and not sound.codec_context.name.startswith(("pcm", "amr")))
         with av.open(file, "w", "mp4" if is_mp4 else "matroska") as container:
             stream = container.add_stream("libx264", rate, H264)
-            stream.codec_context.time_base, stream.codec_context.colorspace, stream.thread_count = tick, BT601, 1
+            encoder = stream.codec_context
+            encoder.time_base, encoder.colorspace, encoder.thread_count = tick, BT601, 1
             copied = sound and container.add_stream_from_template(sound)
             packets, heard_until, upright = heard.packets("audio") if sound else iter(()), -np.inf, None
             for stamp, stored in track:
@@ -54,8 +56,8 @@ def transcoded(files: Blobs, row: int, change: Callable[[NDArray[np.uint8]], NDA
                 is_first, upright = upright is None, upright or Upright(av, stored)
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(change(upright(stored))), "rgb24")
                 if is_first:
-                    stream.height, stream.width = frame.height, frame.width
-                    stream.pix_fmt = "yuv444p" if frame.height % 2 or frame.width % 2 else "yuv420p"
+                    encoder.height, encoder.width = frame.height, frame.width
+                    encoder.pix_fmt = "yuv444p" if frame.height % 2 or frame.width % 2 else "yuv420p"
                 frame.pts, frame.time_base = stamp, tick
                 container.mux(stream.encode(frame))
                 while heard_until < stamp * tick and (packet := next(packets, None)) is not None:
