@@ -36,6 +36,7 @@ class OpenCopies:
 
     def __init__(self) -> None:
         self._kept: dict[File, _KeptCopy] = {}  # the one used longest ago first
+        self._opening: dict[File, ForkSafeLock] = {}
         self._batches, self._lock = 0, ForkSafeLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,15 +54,22 @@ class OpenCopies:
         if current.results is not None:
             shared(self, self._count_batch)
         with self._lock:
-            kept = self._kept.get(copy)
-            descriptor = None if kept is None else os.dup(kept.descriptor)
-        descriptor = open() if descriptor is None else descriptor
-        if self._batches:
+            opening = self._opening[copy] = self._opening.get(copy) or ForkSafeLock()
+        # One thread at a time: one that waited at the cache could find the copy deleted, and would fetch it again.
+        with opening:
             with self._lock:
-                kept = self._kept.pop(copy, None) or _KeptCopy(os.dup(descriptor), os.fstat(descriptor).st_size, 0)
-                self._kept[copy] = kept._replace(batch=self._batches)
-                self._let_go(most_bytes)
+                kept = self._kept.get(copy)
+                descriptor = None if kept is None else os.dup(kept.descriptor)
+            descriptor = open() if descriptor is None else descriptor
+            if self._batches:
+                self._keep(copy, descriptor, most_bytes)
         return descriptor
+
+    def _keep(self, copy: File, descriptor: int, most_bytes: int) -> None:
+        with self._lock:
+            kept = self._kept.pop(copy, None) or _KeptCopy(os.dup(descriptor), os.fstat(descriptor).st_size, 0)
+            self._kept[copy] = kept._replace(batch=self._batches)
+            self._let_go(most_bytes)
 
     def _count_batch(self) -> None:
         self._batches += 1
