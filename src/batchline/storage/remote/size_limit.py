@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from batchline.core.cache_folder import GONE, cache_folder, file_lock
 from batchline.core.locks import ForkSafeLock
@@ -36,7 +37,7 @@ class OpenCopies:
 
     def __init__(self) -> None:
         self._kept: dict[File, _KeptCopy] = {}  # the one used longest ago first
-        self._opening: dict[File, ForkSafeLock] = {}
+        self._opening: WeakValueDictionary[File, ForkSafeLock] = WeakValueDictionary()  # while a thread needs it
         self._batches, self._lock = 0, ForkSafeLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,7 +55,7 @@ class OpenCopies:
         if current.results is not None:
             shared(self, self._count_batch)
         with self._lock:
-            opening = self._opening[copy] = self._opening.get(copy) or ForkSafeLock()
+            opening = self._opening.setdefault(copy, ForkSafeLock())
         # One thread at a time: one that waited at the cache could find the copy deleted, and would fetch it again.
         with opening:
             with self._lock:
