@@ -40,8 +40,15 @@ def picture_of(value: Any, field: Field, steps: Sequence[Column] = (), side: int
     else:
         return waveform(value)
     if side:
-        picture.thumbnail((side, side), Image.Resampling.LANCZOS)
+        picture = shrunk(picture, side, Image.Resampling.LANCZOS)
     return _on_checks(picture) if picture.has_transparency_data else picture.convert("RGB")
+
+
+def shrunk(picture: Image.Image, side: int, resampling: Image.Resampling) -> Image.Image:
+    """The picture, made to fit a square if it is larger. `Image.thumbnail` can leave a thin one with no pixels."""
+    scale = min(1, side / max(picture.size))
+    width, height = (max(1, round(length * scale)) for length in picture.size)
+    return picture.resize((width, height), resampling, reducing_gap=2.0)
 
 
 def is_features(field: Field) -> bool:

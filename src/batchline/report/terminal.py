@@ -11,6 +11,7 @@ from batchline.core.errors import whole_number
 from batchline.dataset.dataset import Dataset
 from batchline.dataset.parts import Splits
 from batchline.report.console import console, print_table, say, split_heading
+from batchline.report.pictures import shrunk
 from batchline.report.tiles import Tile, chosen_rows, drawn_fields, tiles, value_text
 
 LARGEST_SIDE = 32
@@ -43,15 +44,14 @@ def _print_tiles(ds: Dataset, count: int | None, columns: int | None, lines: int
     for start in range(0, len(shown), columns):
         line = shown[start : start + columns]
         grid = Table.grid(padding=(0, GAP))
-        grid.add_row(*(draw(picture) for tile in line for picture in map(_shrunk, tile.pictures)))
+        grid.add_row(*(draw(picture) for tile in line for picture in map(_in_cells, tile.pictures)))
         grid.add_row(*(cell for tile in line for cell in [_caption(tile), *[Text()] * (len(tile.pictures) - 1)]))
         screen.print(grid)
         screen.print()
 
 
-def _shrunk(picture: Image.Image) -> Image.Image:
-    small = picture.copy()
-    small.thumbnail((LARGEST_SIDE, LARGEST_SIDE), Image.Resampling.BOX)
+def _in_cells(picture: Image.Image) -> Image.Image:
+    small = shrunk(picture, LARGEST_SIDE, Image.Resampling.BOX)
     return ImageOps.expand(small, (0, 0, 0, small.height % 2))
 
 

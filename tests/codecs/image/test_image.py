@@ -6,6 +6,7 @@ import sys
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from picture_files import by_pillow, column_of, picture, saved
 from PIL import Image, ImageFile
@@ -151,8 +152,8 @@ def test_a_changed_byte_gives_an_error_or_pixels(format, monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 def test_the_pixel_limit_is_ours_and_not_pillows(monkeypatch):
-    files = [saved(picture(21, 34), format) for format in FORMATS if format != "WEBP"]
-    files += [saved(picture(21, 34), "GIF", disposal=2), saved(picture(34, 21), "TIFF", 6, compression="tiff_lzw")]
+    files = [saved(picture(21, 34), format) for format in FORMATS if format not in ("WEBP", "TIFF", "AVIF")]
+    files.append(saved(picture(21, 34), "GIF", disposal=2))
     files.append(files[2][:6] + struct.pack("<HH", 1, 1) + files[2][10:])  # a GIF whose frame outgrows its screen
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert {pixels.shape for pixels in column_of(*files)} == {(21, 34, 3)}
@@ -281,6 +282,7 @@ def test_large_photos_come_upright_through_the_kernel(orientation, monkeypatch):
         ("1", "PPM", {}),
         ("I;16", "PPM", {}),
         ("P", "TIFF", {"tiffinfo": {278: 2}}),
+        ("P", "TIFF", {"compression": "tiff_lzw"}),
         ("RGB", "TIFF", {"compression": "tiff_lzw"}),
         ("RGB", "TIFF", {"compression": "jpeg"}),
         ("RGBA", "WEBP", {"lossless": True}),
@@ -322,13 +324,16 @@ def test_a_cut_jpeg_that_is_left_to_pillow_is_an_error(end, lenient, monkeypatch
             decoded(data[:-lost] + end)
 
 
-def test_a_webp_over_pillows_limit_names_the_setting(monkeypatch):
-    data = saved(picture(21, 34), "WEBP")
+@pytest.mark.parametrize("options", [{}, {"compression": "tiff_lzw"}])
+@pytest.mark.parametrize(("format", "checked_from"), [("WEBP", (13, 0)), ("TIFF", (13, 1)), ("AVIF", (13, 1))])
+def test_where_pillow_insists_on_its_limit_the_error_names_the_setting(format, checked_from, options, monkeypatch):
+    data = saved(picture(34, 21), format, 6, **options)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    try:
-        assert decoded(data).shape == (21, 34, 3)  # older WebP plugins have no check
-    except bl.RecordError as error:
-        assert "MAX_IMAGE_PIXELS = None" in str(error)
+    if tuple(map(int, PIL.__version__.split(".")[:2])) >= checked_from:
+        with pytest.raises(bl.RecordError, match="MAX_IMAGE_PIXELS = None"):
+            decoded(data)
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    assert decoded(data).shape == (21, 34, 3)
 
 
 def test_a_gif_frame_is_held_to_our_limit_before_pillow_allocates_it(monkeypatch):

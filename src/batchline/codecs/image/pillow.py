@@ -1,4 +1,4 @@
-"""Decoding through Pillow, whatever its global settings are, and without changing them."""
+"""Decoding through Pillow, without changing its global settings and, where it allows, whatever they are."""
 
 import importlib
 import io
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 WIDTH_TAG, HEIGHT_TAG, STRIP_ROWS_TAG, TILE_WIDTH_TAG, TILE_HEIGHT_TAG = 256, 257, 278, 322, 323
 STRIP_TAGS, TILE_TAGS = (273, 279), (324, 325)  # offsets and sizes
+PALETTE_TAG = 320
 GIF_FRAME_CONTROL, GIF_DISPOSAL_BITS = 0xF9, 0b11100
 
 # `Image.open` would try every plugin, some of which start other programs.
@@ -121,7 +122,7 @@ def _image_class(suffix: str) -> type["ImageFile"]:
 
 
 def _load_whole(image: "ImageFile", data: Buffer) -> None:
-    """`image.load()`, with the same result whatever LOAD_TRUNCATED_IMAGES and MAX_IMAGE_PIXELS are."""
+    """`image.load()`, with the same pixels whatever LOAD_TRUNCATED_IMAGES and MAX_IMAGE_PIXELS are."""
     import PIL.ImageFile
 
     # `frombytes` runs the same decoders, and reports what they say. The libraries of WebP and AVIF are strict anyway.
@@ -131,12 +132,20 @@ def _load_whole(image: "ImageFile", data: Buffer) -> None:
                 left, top, right, bottom = extents or (0, 0, *image.size)
                 mode, size = "L" if decoder == "gif" else image.mode, (right - left, bottom - top)
                 PIL.Image.frombytes(mode, size, memoryview(data)[offset:], decoder, arguments)
-    if image.format == "TIFF":  # it consults the limit only if it has to allocate the pixels itself
+    if image.format == "TIFF":  # before 13.1, it consults the limit only if it has to allocate the pixels itself
         tags = image.getexif()
+        if not image.tile or (image.mode in ("P", "PA") and not tags.get(PALETTE_TAG)):  # Pillow skips a cut-off tag
+            raise damaged("its tags end early")
         image.im = PIL.Image.new(image.mode, (tags[WIDTH_TAG], tags[HEIGHT_TAG]), None).im
         if image.info.get("compression") == "jpeg":
             _check_jpeg_tiles(image.tag_v2, data)  # type: ignore[attr-defined]
-    image.load()
+    try:
+        image.load()
+    except RuntimeError as error:  # from 13.1, AVIF's decoder is held to half the limit, and fails as if on damage
+        limit = PIL.Image.MAX_IMAGE_PIXELS
+        if image.format == "AVIF" and limit is not None and image.width * image.height > limit // 2:
+            raise PIL.Image.DecompressionBombError from error
+        raise
 
 
 def _check_jpeg_tiles(tags: Any, data: Buffer) -> None:
@@ -182,7 +191,7 @@ def _as_undecodable() -> Iterator[None]:
         yield
     except (UndecodableError, MemoryError):
         raise
-    except DecompressionBombError as error:  # WebP's plugin, which has no way round the limit
+    except DecompressionBombError as error:  # from the plugins that have no way round the limit
         raise UndecodableError(
             "has more pixels than Pillow is set to allow. To read it, set PIL.Image.MAX_IMAGE_PIXELS = None."
         ) from error
