@@ -30,6 +30,7 @@ REQUIREMENTS = {
         "albumentations",
         "timm",
         "pycocotools",
+        "selenium",  # for the viewer: apt-get install chromium chromium-driver
         f"--editable={ROOT}",
     ],
     "tf": ["tensorflow-cpu"],
