@@ -17,7 +17,6 @@ REQUIREMENTS = {
             "torchaudio",
             "librosa",
             "lhotse",
-            "threadpoolctl",
             "mlx-data",
             "idx2numpy",
             "scikit-image",

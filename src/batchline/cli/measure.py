@@ -27,11 +27,13 @@ STAGE_WORDS = {"read": "reading", "decode": "decoding"}
 @source_options
 def stats(source: SourceArguments, near_duplicates: bool, save_ids: Path | None, as_json: bool) -> None:
     """Measure class balance, mean, std and sizes, and find duplicates."""
+    from batchline.core.machine import one_blas_thread
     from batchline.report.stats import dataset_stats
 
     splits = source.open_all()
     id_files = _id_files(list(splits), save_ids.expanduser()) if save_ids else None
-    report = dataset_stats(splits, near_duplicates=near_duplicates, id_files=id_files)
+    with one_blas_thread():
+        report = dataset_stats(splits, near_duplicates=near_duplicates, id_files=id_files)
     if as_json:
         print_json(report)
         return

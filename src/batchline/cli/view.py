@@ -20,6 +20,7 @@ def view(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, po
 
     The address is the first line printed. Ctrl-C stops the server.
     """
+    from batchline.core.machine import one_blas_thread
     from batchline.storage.remote.urls import without_credentials
     from batchline.viewer.server import Viewer, title_of
 
@@ -38,4 +39,5 @@ def view(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, po
         print(printable(f"The split {split} is left out, since it cannot be opened: {error}"), file=sys.stderr)
     if not no_browser:
         viewer.open_browser()
-    viewer.wait()
+    with one_blas_thread():
+        viewer.wait()

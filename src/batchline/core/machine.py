@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 
@@ -20,6 +21,18 @@ def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
     shared = allowed if 1 < ranks <= allowed < cores and not _has_own_cores(allowed) else cores
     return max(1, min(allowed, min([shared, *_cpu_quotas()]) // ranks))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's matrix products on the thread that asks. With one of ours on each core, theirs only get in the way.
+
+    This holds for the whole process, so it is for commands, and not for calls in a user's program.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def _has_own_cores(allowed: int) -> bool:
