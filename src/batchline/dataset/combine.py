@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.codecs.audio import MixedClips, states_rates
 from batchline.core.column import SCAN_ROWS, Column, DerivedColumn
 from batchline.core.errors import Error, RecordError, listed, unknown_name
 from batchline.core.field import Field
@@ -55,9 +54,12 @@ class ConcatIds(Concat):
 def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column:
     fields = [column.field for column in columns]
     first = fields[0]
-    if all(map(_is_plain_audio, columns)) and len({(field.rate, field.shape[1:]) for field in fields}) > 1:
-        rate = first.rate if len({field.rate for field in fields}) == 1 else None
-        return MixedClips(Concat(columns, first.replace(rate=rate), draws_apart=draws_apart))
+    if all(map(_is_plain_audio, fields)) and len({(field.rate, field.shape[1:]) for field in fields}) > 1:
+        from batchline.codecs.audio import MixedClips, states_rates  # or every Loader would import the audio codecs
+
+        if all(map(states_rates, columns)):
+            rate = first.rate if len({field.rate for field in fields}) == 1 else None
+            return MixedClips(Concat(columns, first.replace(rate=rate), draws_apart=draws_apart))
     for field in fields:
         if _what_must_agree(field) != _what_must_agree(first):
             raise Error(
@@ -76,9 +78,8 @@ def _concat_field(name: str, columns: list[Column], draws_apart: bool) -> Column
     return Concat(columns, field, draws_apart=draws_apart)
 
 
-def _is_plain_audio(column: Column) -> bool:
-    field = column.field
-    return field.kind == "audio" and field.dtype == np.float32 and field.padding is None and states_rates(column)
+def _is_plain_audio(field: Field) -> bool:
+    return field.kind == "audio" and field.dtype == np.float32 and field.padding is None
 
 
 def _what_must_agree(field: Field) -> tuple[object, ...]:

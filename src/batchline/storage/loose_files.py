@@ -38,9 +38,11 @@ class LooseFiles(Blobs):
         return len(self.paths)
 
     def fetch(self, rows: Rows, most: int | None = None) -> Sequence[Buffer]:
-        return self.fetch_parts(
-            rows, np.zeros(len(rows), np.int64), np.full(len(rows), WHOLE if most is None else most)
-        ).parts
+        size = WHOLE if most is None else most
+        if len(rows) < FEW_FILES:
+            with stage("read"):
+                return [self._read_one(row, 0, size)[0] for row in rows.tolist()]
+        return self.fetch_parts(rows, np.zeros(len(rows), np.int64), np.full(len(rows), size)).parts
 
     def fetch_parts(self, rows: Rows, offsets: Rows, sizes: Rows) -> RowParts:
         with stage("read"):

@@ -115,10 +115,12 @@ class ImageBatch:
             self.files = column.blobs.fetch(rows)
         with stage("decode"):
             sizes = self._read_headers_in_kernel(crops)
-            self.sizes = np.zeros((len(rows), 2), np.int64) if sizes is None else sizes
-            if 0 in (heights := self.sizes[:, 0].tolist()):
+            if sizes is None:
+                sizes = np.array([self._picture(slot).size for slot in range(len(rows))], np.int64).reshape(-1, 2)
+            elif 0 in (heights := sizes[:, 0].tolist()):
                 slots = [slot for slot, height in enumerate(heights) if not height]
-                self.sizes[slots] = [self._picture(slot).size for slot in slots]
+                sizes[slots] = [self._picture(slot).size for slot in slots]
+            self.sizes: Rows = sizes
 
     @property
     def has_kernel(self) -> bool:

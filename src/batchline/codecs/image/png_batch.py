@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from batchline.codecs.image.pixels import MAX_PIXELS, number_at
-from batchline.codecs.image.png import CHANNELS, PALETTE, PILLOW_FILE_SECONDS, SIGNATURE, undo_filters
+from batchline.codecs.image.png import CHANNELS, PALETTE, SIGNATURE, undo_filters
 from batchline.core import buffers
 from batchline.core.jit import Bytes, Ints, OutBytes, OutInts, OutInts2D, kernel, routine
 from batchline.core.ragged import RaggedBytes
 from batchline.core.rows import Rows
 from batchline.core.vectors import call, call_with_three, record_at
 
-PILLOW_BYTE_SECONDS = 5e-9  # more than the kernel takes
+PYTHON_FILE_SECONDS, PYTHON_BYTE_SECONDS = 70e-6, 5e-9  # how much longer `Png` takes than the kernel
 LARGEST_FILE = 1 << 24  # a larger one leaves the GIL free for long enough by itself
 MOST_INFLATION = 1032  # that deflate can give
 HEIGHT, WIDTH, STORED_CHANNELS = range(3)  # the columns of a table of headers
@@ -60,7 +60,7 @@ def _isal_addresses() -> Rows | None:
 
 def kernel_pays(count: int, size: int) -> bool:
     """Whether to give the kernel `count` PNGs of `size` bytes in all."""
-    seconds = count * PILLOW_FILE_SECONDS + size * PILLOW_BYTE_SECONDS
+    seconds = count * PYTHON_FILE_SECONDS + size * PYTHON_BYTE_SECONDS
     return size < count * LARGEST_FILE and _decode.worth_loading(seconds) and _isal_addresses() is not None
 
 

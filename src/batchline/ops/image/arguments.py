@@ -100,13 +100,13 @@ def interpolation_name(value: Any, known: Sequence[str]) -> str:
 
 def per_channel(name: str, values: ChannelValues, channels: int, dtype: Any) -> NDArray[Any]:
     """A value for each channel, from one or from as many as there are channels."""
-    given = np.ravel(values)
+    given = np.asarray(values).ravel()
     if len(given) not in (1, channels):
         raise Error(f"{name} has {len(given)} values for {channels} channel{'s' * (channels > 1)}.")
     with np.errstate(invalid="ignore"):
-        result = np.broadcast_to(given, channels).astype(dtype)
-    if result.dtype.kind != "f" and (result != given).any():
+        result = given.astype(dtype)
+    if result.dtype.kind != "f" and result.tolist() != given.tolist():
         raise Error(
             f"{result.dtype} pixels cannot hold {name}={values}. Give whole numbers, or put bl.Normalize first."
         )
-    return result
+    return result.repeat(channels // len(given))
