@@ -33,11 +33,11 @@ def view(source: SourceArguments, ops: tuple[str, ...], pipeline: str | None, po
             prepare = load_pipeline(pipeline)
             splits = {name: with_ops(prepare(ds), list(ops)) for name, ds in splits.items()}
     title = title_of(without_credentials(path) for path in source.paths)
-    viewer = Viewer(splits, title, port, problems)
-    print(viewer.url, flush=True)
-    for split, error in failures.items():
-        print(printable(f"The split {split} is left out, since it cannot be opened: {error}"), file=sys.stderr)
-    if not no_browser:
-        viewer.open_browser()
     with one_blas_thread():
+        viewer = Viewer(splits, title, port, problems)
+        print(viewer.url, flush=True)
+        for split, error in failures.items():
+            print(printable(f"The split {split} is left out, since it cannot be opened: {error}"), file=sys.stderr)
+        if not no_browser:
+            viewer.open_browser()
         viewer.wait()

@@ -16,6 +16,7 @@ from batchline.codecs.image import encode_image, encode_images, image_suffix, is
 from batchline.codecs.media import MEDIA
 from batchline.core import jit
 
+PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 FORMATS = {
     "JPEG": ".jpg",
     "PNG": ".png",
@@ -329,11 +330,40 @@ def test_a_cut_jpeg_that_is_left_to_pillow_is_an_error(end, lenient, monkeypatch
 def test_where_pillow_insists_on_its_limit_the_error_names_the_setting(format, checked_from, options, monkeypatch):
     data = saved(picture(34, 21), format, 6, **options)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    if tuple(map(int, PIL.__version__.split(".")[:2])) >= checked_from:
+    if checked_from <= PILLOW:
         with pytest.raises(bl.RecordError, match="MAX_IMAGE_PIXELS = None"):
             decoded(data)
         monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
     assert decoded(data).shape == (21, 34, 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("format", "limit"), [("AVIF", 1e9), ("AVIF", 10**10), ("AVIF", np.inf), ("TIFF", 500)])
+def test_no_setting_of_pillows_limit_makes_a_sound_file_damaged(format, limit, monkeypatch):
+    data = saved(picture(21, 34), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    if PILLOW >= (13, 1):
+        with pytest.raises(bl.RecordError, match="MAX_IMAGE_PIXELS = None"):
+            decoded(data)
+    else:
+        assert decoded(data).shape == (21, 34, 3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tiff_whose_colour_tags_are_cut_off_is_an_error():
+    video_range = {532: (16.0, 235.0, 128.0, 240.0, 128.0, 240.0)}
+    stored = Image.fromarray(picture(21, 34)).convert("YCbCr")
+    data = saved(stored, "TIFF", compression="tiff_lzw", tiffinfo=video_range)
+    assert np.array_equal(decoded(data), by_pillow(data))
+    for lost in (1, 8, 48):
+        with pytest.raises(bl.RecordError, match="damaged or cut short"):
+            decoded(data[:-lost])
+
+
+@pytest.mark.parametrize("big_tiff", [False, True])
+def test_tags_of_either_width_are_read(big_tiff):
+    data = saved(picture(21, 34), "TIFF", big_tiff=big_tiff, tiffinfo={278: 2})
+    assert (data[2:3] == b"+") == big_tiff and np.array_equal(decoded(data), picture(21, 34))
 
 
 def test_a_gif_frame_is_held_to_our_limit_before_pillow_allocates_it(monkeypatch):

@@ -1,4 +1,4 @@
-"""Decoding through Pillow, without changing its global settings and, where it allows, whatever they are."""
+"""Decoding through Pillow, which changes none of its global settings, and depends on as few as it can."""
 
 import importlib
 import io
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 WIDTH_TAG, HEIGHT_TAG, STRIP_ROWS_TAG, TILE_WIDTH_TAG, TILE_HEIGHT_TAG = 256, 257, 278, 322, 323
 STRIP_TAGS, TILE_TAGS = (273, 279), (324, 325)  # offsets and sizes
-PALETTE_TAG = 320
+PALETTE_TAG, LAST_PIXEL_TAG = 320, 532  # higher tags hold only metadata
+TAG_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4), 1)) | {16: 8, 17: 8, 18: 8}
 GIF_FRAME_CONTROL, GIF_DISPOSAL_BITS = 0xF9, 0b11100
 
 # `Image.open` would try every plugin, some of which start other programs.
@@ -134,18 +135,31 @@ def _load_whole(image: "ImageFile", data: Buffer) -> None:
                 PIL.Image.frombytes(mode, size, memoryview(data)[offset:], decoder, arguments)
     if image.format == "TIFF":  # before 13.1, it consults the limit only if it has to allocate the pixels itself
         tags = image.getexif()
-        if not image.tile or (image.mode in ("P", "PA") and not tags.get(PALETTE_TAG)):  # Pillow skips a cut-off tag
-            raise damaged("its tags end early")
+        if not image.tile or (image.mode in ("P", "PA") and not tags.get(PALETTE_TAG)):
+            raise damaged("its strips or its palette are missing")
+        _check_tiff_tags(image.tag_v2.offset, data)  # type: ignore[attr-defined]
         image.im = PIL.Image.new(image.mode, (tags[WIDTH_TAG], tags[HEIGHT_TAG]), None).im
         if image.info.get("compression") == "jpeg":
             _check_jpeg_tiles(image.tag_v2, data)  # type: ignore[attr-defined]
     try:
         image.load()
-    except RuntimeError as error:  # from 13.1, AVIF's decoder is held to half the limit, and fails as if on damage
-        limit = PIL.Image.MAX_IMAGE_PIXELS
-        if image.format == "AVIF" and limit is not None and image.width * image.height > limit // 2:
-            raise PIL.Image.DecompressionBombError from error
-        raise
+    except (RuntimeError, TypeError, OverflowError) as error:
+        # From 13.1, AVIF's decoder takes half the limit as a C int, and its failures do not name that cause.
+        limit, pixels = PIL.Image.MAX_IMAGE_PIXELS, image.width * image.height
+        if image.format != "AVIF" or limit is None or (isinstance(limit, int) and 2 * pixels <= limit < 1 << 32):
+            raise
+        raise PIL.Image.DecompressionBombError from error
+
+
+def _check_tiff_tags(start: int, data: Buffer) -> None:
+    """Pillow and libtiff skip a tag whose values are cut off, and then give the colours of its default."""
+    order, word = "<" if data[:2] == b"II" else ">", "Q" if ord("+") in data[2:4] else "I"
+    count, entry = struct.Struct(order + ("Q" if word == "Q" else "H")), struct.Struct(f"{order}HH2{word}")
+    for number in range(*count.unpack_from(data, start)):
+        tag, kind, values, offset = entry.unpack_from(data, start + count.size + number * entry.size)
+        size = values * TAG_TYPE_BYTES.get(kind, 0)
+        if tag <= LAST_PIXEL_TAG and size > struct.calcsize(word) and offset + size > len(data):
+            raise damaged("its tags end early")
 
 
 def _check_jpeg_tiles(tags: Any, data: Buffer) -> None:
@@ -185,15 +199,15 @@ def _gif_that_opens_without_allocating(gif: Buffer) -> bytes:
 
 @contextmanager
 def _as_undecodable() -> Iterator[None]:
-    from PIL.Image import DecompressionBombError
+    from PIL.Image import DecompressionBombError, DecompressionBombWarning
 
     try:
         yield
     except (UndecodableError, MemoryError):
         raise
-    except DecompressionBombError as error:  # from the plugins that have no way round the limit
+    except (DecompressionBombError, DecompressionBombWarning) as error:  # from plugins with no way round the limit
         raise UndecodableError(
-            "has more pixels than Pillow is set to allow. To read it, set PIL.Image.MAX_IMAGE_PIXELS = None."
+            "is refused under Pillow's limit on pixels. To read it, set PIL.Image.MAX_IMAGE_PIXELS = None."
         ) from error
     except Exception as error:  # plugins fail on bad bytes with nearly every built-in exception
         raise damaged(error) from error
