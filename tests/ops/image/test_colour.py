@@ -58,6 +58,17 @@ def test_values(theirs, dtype, name, args, levels):
         assert gap(ours, theirs(name, image, *args, p=1)).max() <= (levels if dtype == np.uint8 else 1e-5)
 
 
+@pytest.mark.parametrize("width", [1, 256])  # some processors map long runs of bytes in another way than short ones
+def test_every_byte_is_solarized_and_posterized_exactly(width):
+    levels = np.arange(256, dtype=np.uint8).reshape(-1, 1, width, 1)
+    for threshold in (0, 1, 99.5, 127, 128, 255, 255.5, 256):
+        expected = np.where(levels >= threshold, 255 - levels, levels)
+        assert np.array_equal(run(levels, bl.RandomSolarize(threshold, p=1)), expected)
+    for bits in range(9):
+        step = 2 ** (8 - bits)
+        assert np.array_equal(run(levels, bl.RandomPosterize(bits, p=1)), levels.astype(int) // step * step)
+
+
 @both_types
 @pytest.mark.parametrize(("size", "sigma"), [(3, 0.1), (9, 0.3), (9, 2), ((7, 3), 1.2), ((1, 5), 9), (23, 1.5)])
 def test_blur(theirs, dtype, size, sigma):

@@ -12,7 +12,17 @@ import numpy as np
 
 from batchline.core.jit import helper
 from batchline.core.vectors import record_at
-from batchline.ops.image.changes import AUTOCONTRAST, EQUALIZE, INVERT, LUMA, POSTERIZE, SOLARIZE, SOLARIZE_ADD, TASK
+from batchline.ops.image.changes import (
+    AUTOCONTRAST,
+    CONTRAST,
+    EQUALIZE,
+    INVERT,
+    LUMA,
+    POSTERIZE,
+    SOLARIZE,
+    SOLARIZE_ADD,
+    TASK,
+)
 from batchline.ops.image.kernels import HelperDecorator, typed_kernel
 from batchline.ops.image.kernels.simd import (
     WEIGHT_BITS,
@@ -28,7 +38,7 @@ from batchline.ops.image.kernels.simd import (
 TaskKernel = Callable[[int], int]
 
 ZERO, HALF, ONE, TWO, FOUR, SIX = (np.float32(number) for number in (0, 0.5, 1, 2, 4, 6))
-WHITE_BYTE = np.float32(255)
+WHITE_BYTE, LEVELS = np.float32(255), np.float32(256)
 TO_BYTE = np.float32(255.999)  # how torchvision turns floats into bytes
 HUE_ROUNDING = np.float32(255.999 / 255)
 TALLIES = 4  # histograms that take turns, so that equal neighbours do not wait for one counter
@@ -53,6 +63,11 @@ def _kept(value: Any, white: Any) -> Any:
 def _gray(red: Any, green: Any, blue: Any, white: Any) -> Any:
     luma = red * LUMA[0] + green * LUMA[1] + blue * LUMA[2]
     return np.floor(luma) if white == WHITE_BYTE else luma
+
+
+@plain
+def _blended(level: Any, amount: Any, base: Any, white: Any) -> Any:
+    return _kept(level * amount + base * (ONE - amount), white)
 
 
 @plain
@@ -96,7 +111,7 @@ def _new_level(kind: int, level: Any, amount: Any, base: Any, white: Any) -> Any
     elif kind == AUTOCONTRAST:
         level = (level - base) / amount
     else:
-        level = level * amount + base * (ONE - amount)
+        return _blended(level, amount, base, white)
     return _kept(level, white)
 
 
@@ -158,11 +173,27 @@ def _equalising_table(counts: Any, size: int, levels: Any) -> None:
         below += counts[i]
 
 
+@plain
+def _map_bytes(image: Any, size: int, kind: int, amount: Any, base: Any, levels: Any) -> None:
+    """Do what the table `levels` says, by arithmetic where that vectorises and so is faster than single look-ups."""
+    if kind == INVERT or kind == SOLARIZE or kind == POSTERIZE:  # noqa: SIM109 - compiles faster
+        threshold = np.int16(np.ceil(_kept(amount, LEVELS)) if kind == SOLARIZE else ZERO if kind == INVERT else LEVELS)
+        bits = levels[255] if kind == POSTERIZE else np.uint8(255)
+        for i in range(size):
+            image[i] = (~image[i] if image[i] >= threshold else image[i]) & bits
+    elif kind <= CONTRAST:  # brightness is contrast around black
+        for i in range(size):
+            image[i] = np.int32(_blended(np.float32(image[i]), amount, base, WHITE_BYTE))
+    else:
+        for i in range(size):
+            image[i] = levels[image[i]]
+
+
 @task_kernel
 def map_levels(dtype: type, measures: bool) -> TaskKernel:
     """Take each level to another. Bytes go through a table. Autocontrast and equalising need `measures`."""
     white, is_bytes, itemsize = _white(dtype), dtype == np.uint8, np.dtype(dtype).itemsize
-    span, to_byte = (np.float32(256), np.uint8(1)) if is_bytes else (ONE, TO_BYTE)
+    span, to_byte = (LEVELS, np.uint8(1)) if is_bytes else (ONE, TO_BYTE)
 
     def body(address: int) -> int:
         task = record_at(address, TASK)
@@ -192,8 +223,7 @@ def map_levels(dtype: type, measures: bool) -> TaskKernel:
                 done = 0
                 while done + WIDE_LANES <= size and look_up(start + done, task.spare):
                     done += WIDE_LANES
-                for i in range(done, size):
-                    image[i] = levels[image[i]]
+                _map_bytes(pointer(np.uint8, start + done), size - done, kind, amount, base, levels)
             elif kind == EQUALIZE:
                 for i in range(size):
                     image[i] = levels[np.int64(image[i] * to_byte) & 255] * (ONE / WHITE_BYTE)
