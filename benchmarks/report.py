@@ -80,7 +80,9 @@ def table_line(*cells: str) -> str:
 
 def conditions(work: Path, seed: int) -> str:
     """The hardware and the versions."""
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpuinfo)
+    processor = f"{model[1]} {'with' if 'avx512f' in cpuinfo else 'without'} AVX-512" if model else platform.machine()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     versions = {name: metadata.version(name) for name in ("batchline", "numpy", "numba")}
     for environment in REQUIREMENTS:
@@ -89,7 +91,7 @@ def conditions(work: Path, seed: int) -> str:
             for found in metadata.distributions(name=name, path=folders):
                 versions.setdefault(name, found.version)
     return (
-        f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores, {memory:.0f} GiB, "
+        f"{processor}, {len(os.sched_getaffinity(0))} cores, {memory:.0f} GiB, "
         f"{platform.system()}, Python {platform.python_version()}. Seed {seed}.\n"
         f"{', '.join(f'{name} {version}' for name, version in versions.items())}."
     )
