@@ -216,6 +216,7 @@ class TimmRandAugment(Policy):
 
     def __post_init__(self) -> None:
         interpolation = arguments.interpolation_name(self.interpolation, [*TAPS, "random"])
+        arguments.numbers("magnitude", self.magnitude, [1])
         names = tuple(arguments.choice("A change", name, list(TIMM_CHANGES)) for name in self.names)
         set_arguments(self, names=names, interpolation=interpolation, **checked_fill(self.fill))
 

@@ -14,6 +14,7 @@ from batchline.core.jit import helper
 from batchline.core.vectors import record_at
 from batchline.ops.image.changes import (
     AUTOCONTRAST,
+    BRIGHTNESS,
     CONTRAST,
     EQUALIZE,
     INVERT,
@@ -177,11 +178,12 @@ def _equalising_table(counts: Any, size: int, levels: Any) -> None:
 def _map_bytes(image: Any, size: int, kind: int, amount: Any, base: Any, levels: Any) -> None:
     """Do what the table `levels` says, by arithmetic where that vectorises and so is faster than single look-ups."""
     if kind == INVERT or kind == SOLARIZE or kind == POSTERIZE:  # noqa: SIM109 - compiles faster
-        threshold = np.int16(np.ceil(_kept(amount, LEVELS)) if kind == SOLARIZE else ZERO if kind == INVERT else LEVELS)
-        bits = levels[255] if kind == POSTERIZE else np.uint8(255)
+        # Inverting flips the levels from 0 up. Posterizing flips none, and keeps the bits that its white has.
+        lowest = _kept(amount, LEVELS) if kind == SOLARIZE else ZERO if kind == INVERT else LEVELS
+        threshold, mask = np.int16(np.ceil(lowest)), levels[255] if kind == POSTERIZE else np.uint8(255)
         for i in range(size):
-            image[i] = (~image[i] if image[i] >= threshold else image[i]) & bits
-    elif kind <= CONTRAST:  # brightness is contrast around black
+            image[i] = (~image[i] if image[i] >= threshold else image[i]) & mask
+    elif kind == BRIGHTNESS or kind == CONTRAST:  # noqa: SIM109
         for i in range(size):
             image[i] = np.int32(_blended(np.float32(image[i]), amount, base, WHITE_BYTE))
     else:
@@ -191,7 +193,7 @@ def _map_bytes(image: Any, size: int, kind: int, amount: Any, base: Any, levels:
 
 @task_kernel
 def map_levels(dtype: type, measures: bool) -> TaskKernel:
-    """Take each level to another. Bytes go through a table. Autocontrast and equalising need `measures`."""
+    """Take each level to another, for bytes by first making a table. Autocontrast and equalising need `measures`."""
     white, is_bytes, itemsize = _white(dtype), dtype == np.uint8, np.dtype(dtype).itemsize
     span, to_byte = (LEVELS, np.uint8(1)) if is_bytes else (ONE, TO_BYTE)
 
