@@ -36,11 +36,12 @@ _server_waits: set[object] = set()
 
 
 class _Task(Generic[T]):
-    __slots__ = ("cancelled", "done", "error", "parent", "result", "work")
+    __slots__ = ("cancelled", "done", "error", "has_waited", "parent", "result", "work")
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.work, self.cancelled, self.parent = work, False, _this_thread.task
         self.error: BaseException | None = None
+        self.has_waited = False  # for a server
         self.done = threading.Lock()
         self.done.acquire()
 
@@ -65,10 +66,18 @@ def stop_if_cancelled() -> None:
         task = task.parent
 
 
+def has_waited_for_server() -> bool:
+    """Whether the running task, or a task that it started, has been in `waiting_for_server`."""
+    return _this_thread.task is not None and _this_thread.task.has_waited
+
+
 @contextmanager
 def waiting_for_server() -> Iterator[None]:
     """Mark a block that may stall for minutes, so that `Prefetcher.close` does not wait for it."""
     stop_if_cancelled()
+    task = _this_thread.task
+    while task is not None:
+        task.has_waited, task = True, task.parent
     _server_waits.add(token := object())
     try:
         yield

@@ -37,7 +37,7 @@ def test_shards_are_fetched_once_when_first_needed_and_in_parallel(site, shards)
     assert has_pictures(pickle.loads(pickle.dumps(ds)), range(4 * ROWS)) and set(site.fetched.values()) == {1}
     cache.clear()
     site.busiest = 0
-    assert has_pictures(ds, range(4 * ROWS)) and site.busiest > 1
+    assert np.array_equal(ds["image"][:], [picture(seed) for seed in range(4 * ROWS)]) and site.busiest > 1
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
