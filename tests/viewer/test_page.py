@@ -110,6 +110,15 @@ def test_keys_work_before_any_click_and_tab_passes_the_classes_in_one_step(page,
     assert page.run("document.activeElement.id") == "search"
 
 
+def test_a_filter_chosen_right_after_escape_does_not_reopen_the_row(page, pets):
+    page = page(ds := bl.open(pets, split="train"), "#row=59")
+    page.says("#values", ds.ids[59])
+    page.until("$('#classes .bar').title", "cat")
+    page.run("[$('#detail').requestClose(), $('#classes .bar').click()]")  # Esc and a click, before the next frame
+    page.says("#count", "10 of 60")
+    assert not page.run("$('#detail').open")
+
+
 def test_selecting_text_does_not_close_a_row(page, pets):
     from selenium.webdriver import ActionChains
 

@@ -93,4 +93,5 @@ byId("close").onclick = closeRow;
 let pressed;
 dialog.onpointerdown = ({ target }) => (pressed = target);
 dialog.addEventListener("click", ({ target }) => target === dialog && pressed === dialog && closeRow());
+dialog.oncancel = closeRow; // "close" comes a frame later, and a change of view before then would reopen the row
 dialog.onclose = () => shownRow && !dialog.open && closeRow();
