@@ -36,7 +36,7 @@ def longest_run(monkeypatch):
 
 
 def test_a_servers_latency_does_not_keep_runs_short(longest_run):
-    assert longest_run(waiting_for_server) >= 64
+    assert longest_run(waiting_for_server) == scan.SERVER_ROWS
 
 
 def test_other_slow_work_does(longest_run):

@@ -17,8 +17,9 @@ from batchline.core.threads import Prefetcher, has_waited_for_server
 T = TypeVar("T")
 
 TASK_SECONDS = 0.01  # long enough to hide the hand-off, and short enough to bound a task's memory
-SERVER_SECONDS = 0.5  # for a task that waits for a server: a few round trips, so that its rows are requested together
 MOST_ROWS = 8192
+# A task that waits for a server may take a few round trips, so that several rows are requested together.
+SERVER_SECONDS, SERVER_ROWS = 0.5, 16
 
 
 def scan(
@@ -26,27 +27,33 @@ def scan(
 ) -> Generator[T, None, None]:
     """Yield `work(rows)` for successive runs of rows, in order. The runs' lengths follow the work's speed."""
 
-    def timed(rows: Rows) -> tuple[T, int, float]:
-        """The result, its rows, and the share of a task's time that it used."""
+    def timed(rows: Rows) -> tuple[T, int, int]:
+        """The result, its number of rows, and how many the next run should have."""
         start, cpu_start, scope.current.is_one_pass = perf_counter(), thread_time(), True
         try:
             result = work(rows)
         finally:
             scope.current.is_one_pass = False
-        seconds = perf_counter() - start
-        if has_waited_for_server():
-            return result, len(rows), max(seconds / SERVER_SECONDS, (thread_time() - cpu_start) / TASK_SECONDS)
-        return result, len(rows), seconds / TASK_SECONDS
+        seconds, count = perf_counter() - start, len(rows)
+        size = _rows_in(TASK_SECONDS, count, seconds)
+        if has_waited_for_server():  # the wait costs no memory, but the decoding still does
+            decodable = _rows_in(TASK_SECONDS, count, thread_time() - cpu_start)
+            size = max(size, min(SERVER_ROWS, _rows_in(SERVER_SECONDS, count, seconds), decodable))
+        return result, count, size
 
     start, size = 0, 1
-    prefetcher: Prefetcher[tuple[T, int, float]] = Prefetcher(usable_cores() if threaded else 0)
+    prefetcher: Prefetcher[tuple[T, int, int]] = Prefetcher(usable_cores() if threaded else 0)
     bar = progress(description, len(ds)) if description else nullcontext(lambda _: None)
     with bar as advance, closing(prefetcher):
         while start < len(ds) or prefetcher.pending:
             while start < len(ds) and len(prefetcher.pending) < max(1, 2 * prefetcher.threads):
                 prefetcher.submit(functools.partial(timed, np.arange(start, min(start + size, len(ds)))))
                 start += size
-            result, count, share = prefetcher.take(helping=not threaded)
-            size = max(1, min(4 * count, MOST_ROWS, round(count / max(share, 1e-9))))
+            result, count, size = prefetcher.take(helping=not threaded)
             advance(count)
             yield result
+
+
+def _rows_in(budget: float, count: int, seconds: float) -> int:
+    """How many rows to read in `budget` seconds, after `count` took `seconds`. Runs grow by steps."""
+    return max(1, min(4 * count, MOST_ROWS, round(count * budget / max(seconds, 1e-9))))

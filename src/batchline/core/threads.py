@@ -73,11 +73,12 @@ def has_waited_for_server() -> bool:
 
 @contextmanager
 def waiting_for_server() -> Iterator[None]:
-    """Mark a block that may stall for minutes, so that `Prefetcher.close` does not wait for it."""
+    """Mark a block that may stall for minutes, for `has_waited_for_server` and for `Prefetcher.close`."""
     stop_if_cancelled()
     task = _this_thread.task
     while task is not None:
-        task.has_waited, task = True, task.parent
+        task.has_waited = True
+        task = task.parent
     _server_waits.add(token := object())
     try:
         yield

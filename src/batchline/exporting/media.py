@@ -55,14 +55,12 @@ class MediaFiles(DerivedColumn):
         if self.stored is None:
             return self._encode(rows, keys)
         files = list(self.stored.read(rows, keys))
-        others, doubtful = [], []
+        others = []
         for slot, data in enumerate(files):
             if not self._can_copy(data):
                 others.append(slot)
             elif not data.endswith(_ENDINGS.get(self.kind.name, ())):
-                doubtful.append(slot)
-        if doubtful:
-            self.checked.read(rows[doubtful], keys[doubtful])  # raises, so that a file cut short is not passed on
+                self.checked.read(rows[[slot]], keys[[slot]])  # raises, so that a file cut short is not passed on
         for slot, data in zip(others, self._encode(rows[others], keys[others]) if others else [], strict=True):
             files[slot] = data
         return files
